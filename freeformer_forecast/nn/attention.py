@@ -1,0 +1,93 @@
+"""Enhanced attention: softmax attention plus a learned positive matrix, rows scaled to sum to 1."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from freeformer_forecast.config import ATTENTIONS, check_choice, check_heads
+
+
+class LearnedTerm(nn.Module):
+    """The matrix S = softplus(B), and how it joins a softmax attention A.
+
+    The rows of A sum to 1, so the enhanced output is ``(A V + S V) / (1 + S 1)``. That lets A V
+    come from any fused kernel, with no batch × heads × tokens × tokens tensor.
+    """
+
+    def __init__(self, n_tokens: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.randn(n_tokens, n_tokens) + torch.eye(n_tokens))
+
+    def matrix(self, n_tokens: int, allowed: Tensor | None = None) -> Tensor:
+        """S, with zeros where the boolean mask ``allowed`` is False."""
+        if n_tokens != len(self.logits):
+            raise ValueError(
+                f"This enhanced attention was built for {len(self.logits)} tokens and got "
+                f"{n_tokens}. It learns a weight for each pair of tokens, so the count is fixed."
+            )
+        learned = F.softplus(self.logits)
+        return learned if allowed is None else learned * allowed
+
+    def forward(self, attended: Tensor, values: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """Turn ``attended`` = A V into the enhanced output. Both are (..., tokens, width)."""
+        learned = self.matrix(values.shape[-2], allowed)
+        return (attended + learned @ values) / (1 + learned.sum(-1, keepdim=True))
+
+    def combine(self, softmax: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """The enhanced weights themselves, from A of shape (..., tokens, tokens)."""
+        learned = self.matrix(softmax.shape[-1], allowed)
+        return (softmax + learned) / (1 + learned.sum(-1, keepdim=True))
+
+
+def split_heads(tokens: Tensor, n_heads: int) -> Tensor:
+    """(batch, tokens, width) to (batch, heads, tokens, width / heads)."""
+    return tokens.unflatten(-1, (n_heads, -1)).transpose(1, 2)
+
+
+def merge_heads(heads: Tensor) -> Tensor:
+    return heads.transpose(1, 2).flatten(2)
+
+
+class EnhancedAttention(nn.Module):
+    """Multi-head self-attention over a fixed number of tokens, with the learned term.
+
+    Parameters
+    ----------
+    n_tokens
+        Tokens in each sequence.
+    d_model
+        Width of a token.
+    n_heads
+        Attention heads. They share the learned term.
+    attention
+        "enhanced", or "softmax" to leave the learned term out.
+    """
+
+    def __init__(
+        self, n_tokens: int, d_model: int, n_heads: int, attention: str = "enhanced"
+    ) -> None:
+        super().__init__()
+        check_heads(d_model, n_heads)
+        check_choice("attention", attention, ATTENTIONS)
+        self.n_heads = n_heads
+        self.qkv = nn.Linear(d_model, 3 * d_model)
+        self.learned = LearnedTerm(n_tokens) if attention == "enhanced" else None
+        self.out = nn.Linear(d_model, d_model)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Map (batch, tokens, d_model) to the same shape."""
+        return self.attend(self.qkv(tokens))
+
+    def attend(self, qkv: Tensor) -> Tensor:
+        """The output, from tokens already projected to (batch, tokens, 3 d_model)."""
+        parts = qkv.chunk(3, dim=-1)
+        queries, keys, values = (split_heads(part, self.n_heads) for part in parts)
+        attended = merge_heads(F.scaled_dot_product_attention(queries, keys, values))
+        if self.learned is not None:
+            attended = self.learned(attended, parts[2])
+        return self.out(attended)
+
+    def softmax_weights(self, qkv: Tensor) -> Tensor:
+        """A, for inspection: (batch, heads, tokens, tokens)."""
+        queries, keys, _ = (split_heads(part, self.n_heads) for part in qkv.chunk(3, dim=-1))
+        return (queries @ keys.mT * queries.shape[-1] ** -0.5).softmax(-1)

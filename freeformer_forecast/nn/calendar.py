@@ -1,0 +1,70 @@
+"""Daily, weekly and yearly cycles, as waves over the steps of a window."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+DAYS_PER_YEAR = 365.2425
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """A clock that numbers a series' steps, and the frequencies to learn on it.
+
+    Parameters
+    ----------
+    unit
+        "days", "business_days" or "months": what the series counts evenly.
+    step
+        Units from one row to the next.
+    frequencies
+        Cycles per step.
+    """
+
+    unit: str
+    step: float
+    frequencies: tuple[float, ...] = ()
+
+    def position(self, seconds: Tensor) -> Tensor:
+        """The step number of time stamps, given as seconds since 1970."""
+        days = seconds.double() / seconds.new_tensor(86_400, dtype=torch.float64)
+        if self.unit == "months":
+            units = (days * 12 / DAYS_PER_YEAR).round()
+        elif self.unit == "business_days":
+            weekends = ((days + 3) / 7).floor()  # 1970 began on a Thursday.
+            units = days - 2 * weekends
+        else:
+            units = days
+        # As a tensor, since an exported graph would round a Python float to float32.
+        return units / days.new_tensor(self.step)
+
+
+class Calendar(nn.Module):
+    """Evaluates sums of waves on a window's steps, from the position of its last past step."""
+
+    frequencies: Tensor
+    waves: Tensor
+
+    def __init__(self, cycles: Cycles, lookback: int, shift: int, horizon: int) -> None:
+        super().__init__()
+        frequencies = torch.tensor(cycles.frequencies, dtype=torch.float64)
+        steps = torch.cat([torch.arange(1 - lookback, 1), shift + torch.arange(1, horizon + 1)])
+        angles = 2 * math.pi * frequencies[:, None] * steps
+        self.register_buffer("frequencies", frequencies)
+        self.register_buffer("waves", torch.cat([angles.cos(), angles.sin()]).float(), False)
+        self.n_features = len(self.waves)
+
+    def phase(self, position: Tensor) -> Tensor:
+        """The cosine and sine of each cycle at ``position``: (batch, 1, features)."""
+        turns = position[:, None, None] * self.frequencies
+        angles = 2 * math.pi * (turns - turns.floor()).to(self.waves.dtype)
+        return torch.cat([angles.cos(), angles.sin()], -1)
+
+    def forward(self, amplitudes: Tensor, phase: Tensor) -> Tensor:
+        """Map ``amplitudes`` (rows, features) to (batch, rows, look-back + horizon)."""
+        # Rotating the amplitudes by the phase lets all windows share one table of waves.
+        a, b = amplitudes.chunk(2, -1)
+        cos, sin = phase.chunk(2, -1)
+        return torch.cat([a * cos + b * sin, b * cos - a * sin], -1) @ self.waves

@@ -1,0 +1,140 @@
+"""Covariates. Each is projected step by step, so none costs a token of attention."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from freeformer_forecast.nn.calendar import Calendar
+from freeformer_forecast.nn.normalisation import Standardiser, fill_gaps, observed_mask
+
+STEP_WIDTH = 32
+MAX_DRIVERS = 4
+
+
+def zero_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
+    """A linear map that starts with no effect."""
+    layer = nn.Linear(n_inputs, n_outputs, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
+def _without_gaps(values: Tensor, *, causal: bool) -> Tensor:
+    observed = observed_mask(values)
+    return values if observed is None else fill_gaps(values.mT, observed.mT, causal=causal).mT
+
+
+class StaticCovariates(nn.Module):
+    """Maps (batch, 1 or variates, columns) to a context for the tokens and the head."""
+
+    def __init__(self, n_columns: int, context_width: int) -> None:
+        super().__init__()
+        self.standardise = Standardiser(n_columns)
+        self.embed = nn.Linear(n_columns, STEP_WIDTH)
+        self.context = zero_linear(STEP_WIDTH, context_width)
+
+    def forward(self, values: Tensor) -> Tensor:
+        scores = self.standardise(values, self.embed.weight.dtype)
+        return self.context(F.gelu(self.embed(scores.where(~scores.isnan(), 0))))
+
+
+class PastCovariates(nn.Module):
+    """Mixes the columns into a few drivers, whose past gives a context and a lagged effect."""
+
+    def __init__(
+        self, n_columns: int, n_variates: int, lookback: int, horizon: int, context_width: int
+    ) -> None:
+        super().__init__()
+        n_drivers = min(n_columns, MAX_DRIVERS)
+        self.standardise = Standardiser(n_columns)
+        self.drivers = nn.Linear(n_columns, n_drivers, bias=False)
+        nn.init.orthogonal_(self.drivers.weight)
+        self.summary = nn.Linear(n_drivers * lookback, STEP_WIDTH)
+        self.context = zero_linear(STEP_WIDTH, context_width)
+        self.lags = nn.Parameter(torch.zeros(n_drivers, lookback, horizon))
+        self.loadings = nn.Parameter(torch.full((n_variates, n_drivers), 1 / n_drivers))
+
+    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The context (batch, 1, width) and the effect (batch, variates, horizon)."""
+        scores = _without_gaps(self.standardise(values, self.lags.dtype), causal=False)
+        drivers = self.drivers(scores).mT
+        context = self.context(F.gelu(self.summary(drivers.flatten(1)))).unsqueeze(1)
+        # The forecast is relative to the window's mean, so the drivers are too.
+        lagged = (drivers - drivers.mean(-1, keepdim=True)).transpose(0, 1) @ self.lags
+        return context, self.loadings @ lagged.transpose(0, 1)
+
+
+class StepFeatures(NamedTuple):
+    """What the known covariates say: features (batch, width, time) and their usual effect."""
+
+    past: Tensor
+    future: Tensor
+    effect: Tensor
+
+
+class FutureCovariates(nn.Module):
+    """A small network for each step, over that step's covariates and its place in the calendar.
+
+    A step sees no covariate from a later step, so asking for more steps never changes the earlier
+    ones. The features act in two ways: through a fixed effect for each variate, and through gates
+    that each window sets, which add to the forecast and scale it.
+    """
+
+    GATE_GAIN = 0.3
+
+    def __init__(
+        self,
+        n_columns: int,
+        n_variates: int,
+        lookback: int,
+        head_width: int,
+        n_outputs: int,
+        n_calendar_features: int,
+    ) -> None:
+        super().__init__()
+        self.lookback = lookback
+        self.standardise = Standardiser(n_columns)
+        self.embed = nn.Linear(n_columns, 3 * STEP_WIDTH)
+        self.amplitudes = None
+        if n_calendar_features:
+            scale = n_calendar_features**-0.5
+            self.amplitudes = nn.Parameter(scale * torch.randn(STEP_WIDTH, n_calendar_features))
+        self.deepen = nn.Linear(STEP_WIDTH, STEP_WIDTH)
+        self.effect = zero_linear(STEP_WIDTH, n_variates)
+        self.context = zero_linear(3 * STEP_WIDTH, head_width)
+        self.gates = zero_linear(head_width + STEP_WIDTH, (n_outputs + 1) * STEP_WIDTH)
+
+    def forward(
+        self, values: Tensor, calendar: Calendar | None, phase: Tensor | None
+    ) -> StepFeatures:
+        """Encode (batch, look-back + horizon, columns)."""
+        scores = _without_gaps(self.standardise(values, self.embed.weight.dtype), causal=True)
+        last = self.lookback - 1
+        previous = torch.cat([scores[:, :1], scores[:, :-1]], 1)
+        own, before, origin = self.embed.weight.chunk(3)
+        steps = F.linear(torch.cat([scores, previous], -1), torch.cat([own, before], 1))
+        steps = steps + F.linear(scores[:, last : last + 1], origin, self.embed.bias[:STEP_WIDTH])
+        if calendar is not None and phase is not None:
+            steps = steps + calendar(self.amplitudes, phase).mT
+        steps = F.gelu(steps)
+        features = steps + F.gelu(self.deepen(steps))
+        past, future = features[:, : self.lookback], features[:, self.lookback :]
+        return StepFeatures(past, future, self.effect(features).mT)
+
+    def summarise(self, window: Tensor, features: StepFeatures) -> tuple[Tensor, Tensor]:
+        """How the window moved with each feature, and a context for the head."""
+        response = window @ features.past / self.lookback
+        mean, last = features.past.mean(1, keepdim=True), features.past[:, -1:]
+        summary = torch.cat([response, mean.expand_as(response), last.expand_as(response)], -1)
+        return response, self.context(summary)
+
+    def adjust(
+        self, outputs: Tensor, hidden: Tensor, response: Tensor, features: StepFeatures
+    ) -> Tensor:
+        """Apply the gates to ``outputs`` (batch, variates, outputs, horizon)."""
+        gates = self.GATE_GAIN * self.gates(torch.cat([hidden, response], -1))
+        by_step = gates.reshape(gates.shape[0], -1, STEP_WIDTH) @ features.future.mT
+        by_step = by_step.unflatten(1, (outputs.shape[1], -1))
+        center = outputs[:, :, :1] * (1 + by_step[:, :, -1:])
+        return torch.cat([center, outputs[:, :, 1:]], 2) + by_step[:, :, :-1]

@@ -1,0 +1,76 @@
+"""The Transformer that one branch of the spectrum passes through."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from freeformer_forecast.config import NetworkConfig
+from freeformer_forecast.nn.attention import EnhancedAttention
+from freeformer_forecast.nn.dropout import Dropout
+
+
+def chain(inputs: Tensor, first: Tensor, second: Tensor, bias: Tensor) -> Tensor:
+    """``inputs @ first.T @ second.T + bias``, multiplied in the cheaper order."""
+    (middle, start), end = first.shape, len(second)
+    if not torch.compiler.is_exporting():
+        rows = inputs.numel() // start
+        if rows * middle * (start + end) < start * end * (middle + rows):
+            return F.linear(F.linear(inputs, first), second, bias)
+    return F.linear(inputs, second @ first, bias)
+
+
+class Block(nn.Module):
+    """A post-norm Transformer block over variate tokens."""
+
+    def __init__(self, n_variates: int, config: NetworkConfig) -> None:
+        super().__init__()
+        width, inner = config.d_model, config.d_ff or config.d_model
+        self.attention = EnhancedAttention(n_variates, width, config.n_heads, config.attention)
+        self.attention_norm = nn.LayerNorm(width)
+        self.up = nn.Linear(width, inner)
+        self.down = nn.Linear(inner, width)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, tokens: Tensor, qkv: Tensor) -> Tensor:
+        tokens = self.attention_norm(tokens + self.dropout(self.attention.attend(qkv)))
+        inner = self.dropout(F.gelu(self.up(tokens)))
+        return self.feed_forward_norm(tokens + self.dropout(self.down(inner)))
+
+
+class Encoder(nn.Module):
+    """Projects each variate's extended spectrum to a token, and transforms the tokens.
+
+    ``restore`` maps a token back to a spectrum. The caller applies it, so that it can be
+    multiplied into the layers that follow.
+    """
+
+    def __init__(self, n_variates: int, n_coefficients: int, config: NetworkConfig) -> None:
+        super().__init__()
+        extended = config.embed_size * n_coefficients
+        self.embed = nn.Linear(extended, config.d_model)
+        self.blocks = nn.ModuleList(Block(n_variates, config) for _ in range(config.n_layers))
+        self.norm = nn.LayerNorm(config.d_model)
+        self.restore = nn.Linear(config.d_model, extended)
+
+    def forward(
+        self, window: Tensor, analysis: Tensor, extension: Tensor, context: Tensor | None
+    ) -> Tensor:
+        """Map (batch, variates, time) to (batch, variates, d_model)."""
+        # The extension has rank one and the transform is linear, so it folds into the projection.
+        embed = extension @ self.embed.weight.unflatten(1, (len(extension), -1))
+        first = self.get_submodule("blocks.0.attention.qkv")
+        width, n_coefficients = embed.shape
+        if 2 * n_coefficients < width:
+            # The first block's Q, K and V cost less from the spectrum than from the wider tokens.
+            spectrum = F.linear(window, analysis)
+            tokens = F.linear(spectrum, embed, self.embed.bias)
+            qkv = F.linear(spectrum, first.get_parameter("weight") @ embed, first(self.embed.bias))
+        else:
+            tokens = chain(window, analysis, embed, self.embed.bias)
+            qkv = first(tokens)
+        if context is not None:
+            tokens = tokens + context
+        for depth, block in enumerate(self.blocks):
+            tokens = block(tokens, block.get_submodule("attention.qkv")(tokens) if depth else qkv)
+        return self.norm(tokens)

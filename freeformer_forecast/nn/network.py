@@ -1,0 +1,208 @@
+"""The whole network."""
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from freeformer_forecast.config import NetworkConfig, check_variates
+from freeformer_forecast.nn.calendar import Calendar, Cycles
+from freeformer_forecast.nn.covariates import (
+    FutureCovariates,
+    PastCovariates,
+    StaticCovariates,
+    zero_linear,
+)
+from freeformer_forecast.nn.dropout import Dropout
+from freeformer_forecast.nn.normalisation import WindowNorm, fill_gaps
+from freeformer_forecast.nn.outputs import Output
+from freeformer_forecast.nn.spectral import SpectralMixer
+
+# Adam moves every weight at about one pace, and a cycle has much further to go than the others.
+CYCLE_GAIN = 10.0
+
+
+class FreEformer(nn.Module):
+    """A Transformer over each variate's spectrum: (batch, look-back, variates) to the horizon.
+
+    It takes raw values at any scale, with NaN for missing ones, and answers in the same units.
+    docs/reference.md describes the size and form parameters, which the estimators share.
+
+    Parameters
+    ----------
+    n_variates
+        Columns to forecast.
+    n_past_covariates, n_future_covariates, n_static_covariates
+        Columns of each kind of covariate.
+    output_chunk_shift
+        Steps between the window's end and the forecast's start.
+    cycles
+        Calendar cycles to learn. ``forward`` then takes each window's ``position``.
+    learn_gaps
+        Also learn from where the window's gaps are. Gaps are bridged either way.
+    output
+        Quantiles or a distribution from ``freeformer_forecast.nn.outputs``, in place of a point.
+    """
+
+    def __init__(
+        self,
+        n_variates: int,
+        input_chunk_length: int,
+        output_chunk_length: int | None = NetworkConfig.output_chunk_length,
+        *,
+        d_model: int = NetworkConfig.d_model,
+        n_heads: int = NetworkConfig.n_heads,
+        n_layers: int = NetworkConfig.n_layers,
+        d_ff: int | None = NetworkConfig.d_ff,
+        embed_size: int = NetworkConfig.embed_size,
+        dropout: float = NetworkConfig.dropout,
+        basis: str | ArrayLike = NetworkConfig.basis,
+        attention: str = NetworkConfig.attention,
+        branches: str = NetworkConfig.branches,
+        additions: bool = NetworkConfig.additions,
+        n_past_covariates: int = 0,
+        n_future_covariates: int = 0,
+        n_static_covariates: int = 0,
+        output_chunk_shift: int = 0,
+        cycles: Cycles | None = None,
+        learn_gaps: bool = False,
+        output: Output | None = None,
+    ) -> None:
+        super().__init__()
+        self.config = config = NetworkConfig.pick(locals())
+        self.n_variates = n_variates = check_variates(n_variates)
+        self.lookback = lookback = config.input_chunk_length
+        self.horizon = horizon = config.horizon
+        self.cycles = cycles
+        self.output = output or Output()
+        n_outputs, context_width = self.output.n_parameters, d_model + config.head_width
+
+        self.norm = WindowNorm(n_variates)
+        self.mixer = SpectralMixer(n_variates, config)
+        self.dropout = Dropout(dropout)
+        self.head = nn.Linear(config.head_width, n_outputs * horizon)
+        self.linear_path = zero_linear(lookback, horizon) if additions else None
+        self.identity = nn.Parameter(torch.zeros(n_variates, context_width)) if additions else None
+        self.gap_context = zero_linear(lookback, context_width) if learn_gaps else None
+
+        self.calendar, n_waves = None, 0
+        if cycles is not None:
+            self.calendar = Calendar(cycles, lookback, output_chunk_shift, horizon)
+            n_waves = self.calendar.n_features
+            self.cycle_amplitudes = nn.Parameter(torch.zeros(n_variates, n_waves))
+            self.phase_context = zero_linear(n_waves, context_width)
+
+        self.past = self.future = self.static = None
+        if n_past_covariates:
+            self.past = PastCovariates(
+                n_past_covariates, n_variates, lookback, horizon, context_width
+            )
+        if n_future_covariates:
+            self.future = FutureCovariates(
+                n_future_covariates, n_variates, lookback, config.head_width, n_outputs, n_waves
+            )
+        if n_static_covariates:
+            self.static = StaticCovariates(n_static_covariates, context_width)
+        self._shapes = {
+            "past_target": (lookback, n_variates),
+            "past_covariates": (lookback, n_past_covariates),
+            "future_covariates": (lookback + horizon, n_future_covariates),
+            "static_covariates": (None, n_static_covariates),
+        }
+
+    def forward(
+        self,
+        past_target: Tensor,
+        past_covariates: Tensor | None = None,
+        future_covariates: Tensor | None = None,
+        static_covariates: Tensor | None = None,
+        position: Tensor | None = None,
+        history: Tensor | None = None,
+    ) -> Tensor:
+        """Forecast the horizon.
+
+        Parameters
+        ----------
+        past_target : (batch, look-back, variates)
+        past_covariates : (batch, look-back, columns)
+        future_covariates : (batch, look-back + horizon, columns)
+        static_covariates : (batch, 1 or variates, columns)
+        position : (batch,)
+            ``cycles.position`` of each window's last time stamp. Without it, no cycle is used.
+        history : (batch, variates, 2)
+            Each series' mean and standard deviation so far, for flat and empty windows.
+
+        Returns
+        -------
+        (batch, horizon, variates), with a last axis of parameters if the output has several.
+        """
+        self._check_shapes(past_target, past_covariates, future_covariates, static_covariates)
+        window, frame = self.norm(past_target, history)
+
+        # What the calendar and the known covariates explain leaves the window and returns later.
+        contexts = [] if self.identity is None else [self.identity]
+        effects, phase = [], None
+        if self.calendar is not None and position is not None:
+            phase = self.calendar.phase(position)
+            effects.append(self.calendar(CYCLE_GAIN * self.cycle_amplitudes, phase))
+            contexts.append(self.phase_context(phase))
+        if self.future is not None:
+            steps = self.future(future_covariates, self.calendar, phase)
+            effects.append(steps.effect)
+        known = _total(effects)
+        residual = window if known is None else window - known[..., : self.lookback]
+        if frame.observed is not None:
+            residual = fill_gaps(residual, frame.observed)
+        if self.gap_context is not None:
+            gaps = torch.zeros_like(window) if frame.observed is None else ~frame.observed
+            contexts.append(self.gap_context(gaps.to(window.dtype)) * self.lookback**-0.5)
+        if self.static is not None:
+            contexts.append(self.static(static_covariates))
+        if self.past is not None:
+            past_context, lagged_effect = self.past(past_covariates)
+            contexts.append(past_context)
+
+        inputs = self.norm.apply_affine(residual)
+        context = _total(contexts)
+        if context is None:
+            hidden = self.mixer(inputs)
+        else:
+            for_tokens, for_head = context.tensor_split([self.config.d_model], -1)
+            hidden = self.mixer(inputs, for_tokens) + for_head
+        if self.future is not None:
+            response, future_context = self.future.summarise(window, steps)
+            hidden = hidden + future_context
+        hidden = self.dropout(F.gelu(hidden))
+        raw = self.head(hidden)
+
+        location = raw[..., : self.horizon]
+        if self.linear_path is not None:
+            location = location + self.linear_path(inputs)
+        location = self.norm.undo_affine(location)
+        if known is not None:
+            location = location + known[..., self.lookback :]
+        if self.past is not None:
+            location = location + lagged_effect
+        several = self.output.n_parameters > 1
+        raw = torch.cat([location, raw[..., self.horizon :]], -1) if several else location
+        raw = raw.unflatten(-1, (-1, self.horizon))
+        if self.future is not None:
+            raw = self.future.adjust(raw, hidden, response, steps)
+
+        center, scale = frame.center.unsqueeze(-1), frame.scale.unsqueeze(-1)
+        forecast = self.output(raw.mT.to(center.dtype), center, scale).transpose(1, 2)
+        return forecast if several else forecast.squeeze(-1)
+
+    def _check_shapes(self, *inputs: Tensor | None) -> None:
+        for (name, (rows, columns)), tensor in zip(self._shapes.items(), inputs, strict=True):
+            shape = None if tensor is None else tuple(tensor.shape)
+            if not columns and shape is not None:
+                raise ValueError(f"The network was built without `{name}`, but got some.")
+            allowed = [(rows, columns)] if rows else [(1, columns), (self.n_variates, columns)]
+            if columns and (shape is None or shape[1:] not in allowed):
+                expected = " or ".join(f"(batch, {r}, {c})" for r, c in allowed)
+                raise ValueError(f"`{name}` must have shape {expected}, got {shape}.")
+
+
+def _total(terms: list[Tensor]) -> Tensor | None:
+    return sum(terms[1:], terms[0]) if terms else None

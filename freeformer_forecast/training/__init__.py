@@ -1,0 +1,1 @@
+"""Training on arrays, with no knowledge of Darts or sktime."""

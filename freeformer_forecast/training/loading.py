@@ -1,0 +1,123 @@
+"""Feed a plan's batches to Lightning, on one process or many."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader, DistributedSampler
+
+from freeformer_forecast.training.plan import Plan
+from freeformer_forecast.training.windows import Array, Batch, BatchSource
+
+# Without gradients, batches can be larger, but only so far before they fall out of the cache.
+INFERENCE_TOKENS = 2_048
+MAX_COVARIATE_CELLS = 2**24
+
+
+def inference_batch_size(example: Batch) -> int:
+    """Windows in a batch without gradients, judged from a batch of one."""
+    cells = sum(tensor.numel() for tensor in example if tensor is not None)
+    return max(1, min(INFERENCE_TOKENS // example.past_target.shape[-1], MAX_COVARIATE_CELLS // cells))
+
+
+class BatchIndices(DistributedSampler[Any]):
+    """Yields each batch's window numbers. The processes split every batch between them.
+
+    A run on many processes thus takes the same steps as on one. Being a DistributedSampler keeps
+    Lightning from splitting the batches again.
+    """
+
+    def __init__(
+        self,
+        n_windows: Callable[[], int],
+        batch_size: int,
+        n_batches: int,
+        *,
+        seed: int | None,
+        endless: bool,
+        rank: int,
+        world_size: int,
+    ) -> None:
+        super().__init__(range(n_batches), world_size, rank, seed is not None, seed or 0)  # type: ignore[arg-type]
+        self.n_windows, self.batch_size, self.n_batches = n_windows, batch_size, n_batches
+        self.endless = endless
+
+    def __len__(self) -> int:
+        return self.n_batches
+
+    def _pass(self, number: int, count: int) -> Array:
+        if not self.shuffle:
+            return np.arange(count)
+        return np.random.default_rng([self.seed, number]).permutation(count)
+
+    def __iter__(self) -> Iterator[Array]:
+        count = self.n_windows()
+        if self.endless:
+            # Short epochs take up where the last one stopped, so no window is drawn twice early.
+            needed = self.n_batches * self.batch_size
+            first, skip = divmod(self.epoch * needed, count)
+            passes = range(first, first + (skip + needed - 1) // count + 1)
+            order = np.concatenate([self._pass(number, count) for number in passes])[skip:]
+        else:
+            order = self._pass(self.epoch, count)
+        for start in range(0, self.n_batches * self.batch_size, self.batch_size):
+            batch = order[start : start + self.batch_size]
+            yield batch[self.rank % len(batch) :: self.num_replicas]
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
+
+
+class PlanData(LightningDataModule):
+    """The loaders of a plan. ``options`` are the user's DataLoader arguments."""
+
+    def __init__(self, plan: Plan, refitting: Callable[[], bool], options: dict[str, Any]) -> None:
+        super().__init__()
+        self.plan, self.refitting, self.options = plan, refitting, dict(options)
+        self.batch_size = plan.batch_size
+        self.options.pop("batch_size", None)
+        self.drop_last = self.options.pop("drop_last", False)
+        shuffle = self.options.pop("shuffle", True)
+        self.seed = int(torch.randint(2**31, ())) if shuffle else None
+        if refused := sorted(self.options.keys() & {"sampler", "batch_sampler", "collate_fn"}):
+            raise ValueError(
+                f"`dataloader_kwargs` cannot hold {refused}: whole batches are cut at once. "
+                "Steer the training with `sample_weight`, `stride` or `max_samples_per_ts`."
+            )
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        plan = self.plan
+        whole, rest = divmod(len(plan.training), self.batch_size)
+        n_batches = plan.steps_per_epoch or max(1, whole + bool(rest and not self.drop_last))
+        source = plan.training if plan.refit is None else plan.refit
+
+        def n_windows() -> int:
+            return len(source if self.refitting() else plan.training)
+
+        return self._loader(
+            source, n_windows, self.batch_size, n_batches, self.seed, plan.is_automatic
+        )
+
+    def val_dataloader(self) -> Any:
+        source = self.plan.validation
+        if source is None:
+            return []
+        batch_size = inference_batch_size(source[np.arange(1)])
+        return self._loader(source, source.__len__, batch_size, -(-len(source) // batch_size))
+
+    def _loader(
+        self,
+        source: BatchSource,
+        n_windows: Callable[[], int],
+        batch_size: int,
+        n_batches: int,
+        seed: int | None = None,
+        endless: bool = False,
+    ) -> DataLoader[Batch]:
+        assert self.trainer is not None
+        place = {"rank": self.trainer.global_rank, "world_size": self.trainer.world_size}
+        indices = BatchIndices(n_windows, batch_size, n_batches, seed=seed, endless=endless, **place)
+        return DataLoader(source, None, sampler=indices, collate_fn=_unchanged, **self.options)  # type: ignore[arg-type]

@@ -1,0 +1,42 @@
+"""The training loss."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from freeformer_forecast.nn.normalisation import observed_mask
+from freeformer_forecast.nn.outputs import Output
+from freeformer_forecast.training.windows import Batch
+
+
+def step_weights(horizon: int, device: torch.device) -> Tensor:
+    """The paper's weight for step t, counted from 1: t ** -0.5."""
+    return torch.arange(1, horizon + 1, device=device).rsqrt()
+
+
+def batch_loss(
+    output: Output,
+    parameters: Tensor,
+    batch: Batch,
+    criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Tensor:
+    """The mean loss of ``parameters`` (batch, horizon, variates, parameters).
+
+    Errors are measured in each series' standard deviation, so no column dominates, and a missing
+    target adds nothing. A user's ``criterion`` replaces the output's loss and the step weights.
+    Its values are scaled but not centred, so a percentage error keeps its meaning.
+    """
+    target, unit, weight = batch.future_target, batch.unit, batch.sample_weight
+    assert target is not None and unit is not None
+    observed = observed_mask(target)
+    if observed is not None:
+        target = target.where(observed, output.point(parameters).detach())
+        weight = observed if weight is None else weight * observed
+    if criterion is None:
+        steps = step_weights(target.shape[1], target.device).unsqueeze(-1)
+        weight = steps if weight is None else weight * steps
+        losses = output.loss(parameters, target, unit)
+    else:
+        losses = criterion(output.point(parameters) / unit, target / unit)
+    return (losses if weight is None or not losses.ndim else losses * weight).mean()

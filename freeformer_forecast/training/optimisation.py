@@ -1,0 +1,57 @@
+"""The default optimisers and rate schedules."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+from torch.optim import Adam, AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.attention import LearnedTerm
+
+RATE = 4e-3
+COVARIATE_RATE = 8e-3
+REFERENCE_WIDTH = 32
+# The learned attention starts as unit noise, which a short fit must be able to undo.
+LEARNED_TERM_BOOST = 10
+WARM_UP_STEPS = 30
+PAPER_RATE = 1e-4
+PAPER_PATIENCE = 8
+
+
+def default_optimiser(
+    network: FreEformer, recipe: str, options: dict[str, Any], *, fused: bool
+) -> Optimizer:
+    """The recipe's optimiser. ``options`` override its arguments."""
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    if recipe == "paper":
+        return Adam(trained, **{"lr": PAPER_RATE, "fused": fused} | options)
+    rate = RATE if network.future is None else COVARIATE_RATE
+    rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
+    settings = {"lr": rate, "betas": (0.9, 0.99), "fused": fused} | options
+    boosted = {module.logits for module in network.modules() if isinstance(module, LearnedTerm)}
+    groups: list[dict[str, Any]] = [{"params": [w for w in trained if w not in boosted]}]
+    if fast := [w for w in trained if w in boosted]:
+        groups.append({"params": fast, "lr": LEARNED_TERM_BOOST * settings["lr"], "weight_decay": 0})
+    return AdamW(groups, **settings)
+
+
+def default_schedule(
+    optimiser: Optimizer, recipe: str, factor: Callable[[], float]
+) -> dict[str, Any]:
+    """Lightning's description of the recipe's schedule.
+
+    The paper halves the rate each epoch after the second. Ours warms up and then stays level:
+    averaging the weights does the work of a decay, and leaves every epoch a fair candidate.
+    """
+    if recipe == "paper":
+        halving = LambdaLR(optimiser, lambda epoch: 0.5 ** max(0, epoch - 1))
+        return {"scheduler": halving, "interval": "epoch"}
+    warm_up = LambdaLR(optimiser, lambda step: min(1, (step + 1) / WARM_UP_STEPS) * factor())
+    return {"scheduler": warm_up, "interval": "step"}
+
+
+def clip_gradients(network: nn.Module) -> None:
+    """A likelihood's gradient is unbounded where a tight forecast meets a jump."""
+    nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)

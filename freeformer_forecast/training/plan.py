@@ -1,0 +1,101 @@
+"""How long to train, on which windows, and in what batches."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from freeformer_forecast.training.windows import Array, BatchSource, Windows
+
+TOKENS_PER_BATCH = 768
+MAX_BATCH = 128
+SEARCH_EPOCHS = 8
+REFIT_EPOCHS = 2
+PATIENCE = 4
+HOLD_OUT_SHARE = 0.15
+VALIDATION_TOKENS = 8_192
+MIN_VALIDATION_WINDOWS = 64
+STEP_FACTOR = 25.0
+COVARIATE_FACTOR = 2.0
+MIN_STEPS, MAX_STEPS = 100, 1_500
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One fit. With ``steps_per_epoch``, an epoch is that many batches instead of a full pass."""
+
+    training: BatchSource
+    validation: BatchSource | None
+    batch_size: int
+    epochs: int
+    steps_per_epoch: int | None = None
+    refit: BatchSource | None = None
+    """If ``validation`` was held out: ``training`` followed by all other windows, to end on."""
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.steps_per_epoch is not None
+
+
+def automatic_batch_size(n_windows: int, n_variates: int) -> int:
+    """About the same number of tokens in every batch, and at least eight batches in a pass."""
+    fewest = min(4, max(1, 4 * TOKENS_PER_BATCH // n_variates))
+    return max(fewest, min(TOKENS_PER_BATCH // n_variates, MAX_BATCH, n_windows // 8))
+
+
+def automatic_steps(n_windows: int, summary: Windows) -> int:
+    """More steps for more independent stretches of data, and for covariates to learn."""
+    stretches = n_windows * math.sqrt(summary.n_variates) / summary.horizon
+    steps = STEP_FACTOR * math.sqrt(stretches)
+    if summary.past_covariates is not None or summary.future_covariates is not None:
+        steps *= COVARIATE_FACTOR
+    return int(np.clip(steps, MIN_STEPS, MAX_STEPS))
+
+
+def hold_out(windows: Windows) -> tuple[Array, Array] | None:
+    """Masks for training and for each series' newest windows, which share no target value."""
+    counts = np.bincount(windows.owners)
+    held = np.ceil(HOLD_OUT_SHARE * counts).astype(int)
+    first_held = windows.starts[np.minimum(np.cumsum(counts) - held, len(windows) - 1)]
+    lead = first_held[windows.owners] - windows.starts
+    training, validation = lead >= windows.horizon, lead <= 0
+    if training.sum() < len(windows) / 3:
+        if len(counts) < 8:
+            return None
+        # Many short series: hold out whole ones.
+        validation = windows.owners % round(1 / HOLD_OUT_SHARE) == 1
+        training = ~validation
+    return (training, validation) if training.any() and validation.any() else None
+
+
+def _sample_for_validation(source: BatchSource | None) -> BatchSource | None:
+    if not isinstance(source, Windows):
+        return source
+    count = max(VALIDATION_TOKENS // source.n_variates, MIN_VALIDATION_WINDOWS)
+    # Drawn at random, since an even stride could fall in step with a daily cycle.
+    return source.subset(np.sort(np.random.default_rng(0).permutation(len(source))[:count]))
+
+
+def make_plan(
+    training: BatchSource,
+    validation: BatchSource | None,
+    summary: Windows,
+    *,
+    epochs: int | None,
+    batch_size: int | None,
+) -> Plan:
+    """Follow ``epochs`` if given. Otherwise budget the steps, and hold out data to stop on.
+
+    ``summary`` is the training windows, or a sample of them if they come from elsewhere.
+    """
+    batch_size = batch_size or automatic_batch_size(len(training), summary.n_variates)
+    if epochs is not None:
+        return Plan(training, validation, batch_size, epochs)
+    steps_per_epoch = automatic_steps(len(training), summary) // SEARCH_EPOCHS
+    refit = None
+    if validation is None and isinstance(training, Windows) and (masks := hold_out(training)):
+        refit = training.subset(np.argsort(~masks[0], kind="stable"))
+        training, validation = training.subset(masks[0]), training.subset(masks[1])
+    epochs = SEARCH_EPOCHS + (0 if refit is None else REFIT_EPOCHS)
+    validation = _sample_for_validation(validation)
+    return Plan(training, validation, batch_size, epochs, steps_per_epoch, refit)

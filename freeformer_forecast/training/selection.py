@@ -1,0 +1,125 @@
+"""Choose the weights that a fit ends with."""
+
+import math
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from freeformer_forecast.training.plan import REFIT_EPOCHS, SEARCH_EPOCHS, Plan
+
+REFIT_RATE = 0.3
+LONGEST_AVERAGE = 1_000
+
+
+def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
+    for new, old in zip(source, destination, strict=True):
+        old.copy_(new)
+
+
+class WeightSelection(Callback):
+    """Validates a running average of the weights, and keeps the best one.
+
+    If the plan held windows out, the search is followed by a short, gentle refit on all of them,
+    so that the newest observations inform the weights too.
+    """
+
+    _SAVED = ("averaged", "best", "best_loss", "best_epochs", "stale", "refit_from")
+
+    def __init__(self, plan: Plan, *, average: bool, patience: int | None) -> None:
+        self.plan, self.average, self.patience = plan, average, patience
+        self.live: list[Tensor] = []
+        self.averaged: list[Tensor] = []
+        self.best: list[Tensor] = []
+        self.best_loss, self.best_epochs, self.stale = math.inf, 0, 0
+        self.refit_from: int | None = None
+        self._set_aside: list[Tensor] = []
+
+    @property
+    def rate_factor(self) -> float:
+        """The sooner the search overfitted, the less the refit may move."""
+        if self.refit_from is None:
+            return 1.0
+        return REFIT_RATE * (self.best_epochs + 1) / (SEARCH_EPOCHS + 1)
+
+    def _snapshot(self) -> list[Tensor]:
+        return [weight.clone() for weight in self.live]
+
+    def _take_back(self) -> None:
+        if self._set_aside:
+            _copy(self._set_aside, self.live)
+            self._set_aside = []
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trained = {name: p for name, p in pl_module.named_parameters() if p.requires_grad}
+        self._names, self.live = list(trained), [p.detach() for p in trained.values()]
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._take_back()
+        self.averaged = [w.to(pl_module.device) for w in self.averaged] or self._snapshot()
+        epoch = self.plan.steps_per_epoch or trainer.estimated_stepping_batches / SEARCH_EPOCHS
+        span = min(epoch, LONGEST_AVERAGE) if self.average and epoch > 1 else 1
+        self._update_average = get_ema_multi_avg_fn(1 - 1 / span)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._update_average(self.averaged, self.live, 0)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.averaged:
+            self._set_aside = self._snapshot()
+            _copy(self.averaged, self.live)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # An automatic plan validates in full before training, so the starting weights can win.
+        counts = self.plan.is_automatic or not trainer.sanity_checking
+        if counts and self.refit_from is None:
+            loss = float(trainer.callback_metrics["val_loss"])
+            self.stale += 1
+            if loss < self.best_loss:
+                self.best, self.best_loss, self.stale = self._snapshot(), loss, 0
+                self.best_epochs = 0 if trainer.sanity_checking else trainer.current_epoch + 1
+        self._take_back()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        done = trainer.current_epoch + 1
+        stalled = self.patience is not None and self.stale >= self.patience
+        if self.refit_from is not None:
+            trainer.should_stop |= done >= self.refit_from + REFIT_EPOCHS
+        elif self.plan.refit is None:
+            trainer.should_stop |= stalled
+        elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
+            self.refit_from = done
+            self._adopt(self.best)
+            self.best = []
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._adopt(self.best or self.averaged)
+        self.live, self.averaged, self.best = [], [], []
+
+    def _adopt(self, weights: list[Tensor]) -> None:
+        if weights:
+            _copy(weights, self.live)
+            _copy(weights, self.averaged)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # Whoever loads the checkpoint to forecast wants the weights that were validated.
+        if self.averaged:
+            checkpoint["state_dict"].update(zip(self._names, self.averaged, strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"live": self.live} | {name: getattr(self, name) for name in self._SAVED}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._set_aside = state_dict["live"]
+        for name in self._SAVED:
+            setattr(self, name, state_dict[name])
+        if not self.plan.is_automatic:
+            self.refit_from = None
+
+
+def all_finite(module: torch.nn.Module) -> bool:
+    return all(bool(weight.isfinite().all()) for weight in module.parameters())

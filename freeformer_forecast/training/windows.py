@@ -1,0 +1,205 @@
+"""Cut batches of windows from series, without ever copying all the windows."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Table:
+    """One series. Its arrays are (rows, columns) on the same rows, with NaN for what is unknown."""
+
+    target: Array
+    starts: Array
+    """The first row of each window."""
+    past_covariates: Array | None = None
+    future_covariates: Array | None = None
+    weight: Array | None = None
+    position: Array | None = None
+    """(rows,) step numbers on the calendar's clock."""
+    static_covariates: Array | None = None
+    """(1 or variates, columns)."""
+    earlier: Array | None = None
+    """Target rows before the first, which count toward the series' history."""
+
+
+class Batch(NamedTuple):
+    """The network's inputs, in its order, then what the loss needs."""
+
+    past_target: Tensor
+    past_covariates: Tensor | None = None
+    future_covariates: Tensor | None = None
+    static_covariates: Tensor | None = None
+    position: Tensor | None = None
+    history: Tensor | None = None
+    future_target: Tensor | None = None
+    sample_weight: Tensor | None = None
+    unit: Tensor | None = None
+    """(batch, 1, variates): each series' standard deviation, in which its errors are measured."""
+
+    @property
+    def inputs(self) -> tuple[Tensor | None, ...]:
+        return self[:6]
+
+
+class BatchSource(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: Array) -> Batch: ...
+
+
+def moments(values: Array) -> Array:
+    """The mean and standard deviation of each column's values, (columns, 2); NaN if it has none."""
+    # Offsets from the lowest value keep a constant column's deviation at exactly zero.
+    low = np.fmin.reduce(values, axis=0).astype(np.float64)
+    offsets = values - low
+    missing = np.isnan(offsets)
+    count = np.maximum(len(values) - missing.sum(0), 1)
+    offsets[missing] = 0
+    mean = offsets.sum(0) / count
+    offsets -= mean
+    offsets[missing] = 0
+    return np.stack([low + mean, np.sqrt(np.einsum("ij,ij->j", offsets, offsets) / count)], -1)
+
+
+def _join(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays)
+
+
+class Windows:
+    """The windows of one or more tables. Indexing with an array of window numbers gives a batch.
+
+    ``horizon`` is how many steps of future covariates and targets a batch holds. ``extra_past``
+    more rows of past covariates serve a forecast that rolls forward.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        lookback: int,
+        shift: int,
+        horizon: int,
+        *,
+        labelled: bool = True,
+        extra_past: int = 0,
+    ) -> None:
+        self.tables, self.labelled = tables, labelled
+        self.lookback, self.shift, self.horizon = lookback, shift, horizon
+        self.target = _join([table.target for table in tables])
+        self.past_covariates = _join([table.past_covariates for table in tables])
+        self.future_covariates = _join([table.future_covariates for table in tables])
+        self.weight = _join([table.weight for table in tables])
+        self.position = _join([table.position for table in tables])
+        statics = [t.static_covariates for t in tables if t.static_covariates is not None]
+        rows = max(map(len, statics), default=0)
+        stacked = [np.broadcast_to(static, (rows, static.shape[1])) for static in statics]
+        self.static_covariates = np.stack(stacked) if stacked else None
+
+        self.first_rows = np.cumsum([0, *(len(table.target) for table in tables)])
+        self.owners = np.repeat(np.arange(len(tables)), [len(table.starts) for table in tables])
+        self.starts = _join([table.starts for table in tables]) + self.first_rows[self.owners]
+        self._past_steps = np.arange(lookback + extra_past)
+        self._future_steps = lookback + shift + np.arange(horizon)
+        self._all_steps = np.concatenate([np.arange(lookback), self._future_steps])
+        self._histories: dict[tuple[int, int], Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def n_variates(self) -> int:
+        return int(self.target.shape[1])
+
+    @cached_property
+    def units(self) -> Array:
+        """(tables, variates). A constant column has no error to measure, so any unit will do."""
+        deviations = np.stack([moments(table.target)[:, 1] for table in self.tables])
+        return np.where(deviations > 0, deviations, 1).astype(self.target.dtype)
+
+    def subset(self, keep: Array) -> Self:
+        """The windows that the index or mask ``keep`` picks, sharing this object's arrays."""
+        part = copy.copy(self)
+        part.starts, part.owners = self.starts[keep], self.owners[keep]
+        return part
+
+    def without_covariates(self) -> Self:
+        part = copy.copy(self)
+        part.past_covariates = part.future_covariates = part.static_covariates = None
+        return part
+
+    def with_targets(self) -> Self:
+        """The windows that have a value to learn, and a value before it to learn from."""
+        known = ~np.isnan(self.target)
+        counted = known if self.weight is None else known & (self.weight > 0)
+        seen, scored = (np.cumsum(np.append(0, mask.any(1))) for mask in (known, counted))
+        ends = self.starts + self.lookback
+        first = ends + self.shift
+        has_past = seen[ends] > seen[self.first_rows[self.owners]]
+        return self.subset(has_past & (scored[first + self.horizon] > scored[first]))
+
+    def __getitem__(self, indices: Array) -> Batch:
+        starts, owners = self.starts[indices], self.owners[indices]
+
+        def cut(values: Array | None, steps: Array) -> Any:
+            if values is None:
+                return None
+            return torch.from_numpy(values.take(starts[:, None] + steps, axis=0))
+
+        def pick(values: Array | None, rows: Array) -> Any:
+            return None if values is None else torch.from_numpy(values[rows])
+
+        past = cut(self.target, self._past_steps[: self.lookback])
+        history = self._history(past.numpy(), starts, owners)
+        batch = Batch(
+            past,
+            cut(self.past_covariates, self._past_steps),
+            cut(self.future_covariates, self._all_steps),
+            pick(self.static_covariates, owners),
+            pick(self.position, starts + self.lookback - 1),
+            history,
+        )
+        if not self.labelled:
+            return batch
+        future = cut(self.target, self._future_steps)
+        if history is not None:
+            # Before a variate's first value, nothing tells its level.
+            unseen = history[..., 0].isnan() & past.isnan().all(1)
+            future = future.masked_fill(unseen.unsqueeze(1), torch.nan)
+        return batch._replace(
+            future_target=future,
+            sample_weight=cut(self.weight, self._future_steps),
+            unit=pick(self.units, owners).unsqueeze(1),
+        )
+
+    def _history(self, past: Array, starts: Array, owners: Array) -> Tensor | None:
+        """The series' mean and deviation up to each flat or empty window's end; NaN elsewhere."""
+        # Two values that differ rule out nearly every window, at almost no cost.
+        windows, variates = np.nonzero(~(np.abs(past[:, 0] - past[:, -1]) > 0))
+        suspects = past[windows, :, variates]
+        flat = ~(np.fmax.reduce(suspects, axis=1) > np.fmin.reduce(suspects, axis=1))
+        if not flat.any():
+            return None
+        history = np.full((len(past), self.n_variates, 2), np.nan)
+        rows_from_end = starts + self.lookback - 1 - self.first_rows[owners + 1]
+        for window, variate in zip(windows[flat].tolist(), variates[flat].tolist(), strict=True):
+            running = self._running_moments(int(owners[window]), variate)
+            history[window, variate] = running[rows_from_end[window]]
+        return torch.from_numpy(history)
+
+    def _running_moments(self, owner: int, variate: int) -> Array:
+        if (owner, variate) not in self._histories:
+            table = self.tables[owner]
+            parts = [rows[:, variate] for rows in (table.earlier, table.target) if rows is not None]
+            so_far = pd.Series(np.concatenate(parts), dtype=np.float64).expanding()
+            self._histories[owner, variate] = np.stack([so_far.mean(), so_far.std(ddof=0)], -1)
+        return self._histories[owner, variate]
