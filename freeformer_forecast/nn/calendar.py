@@ -57,10 +57,11 @@ class Calendar(nn.Module):
         self.n_features = len(self.waves)
 
     def phase(self, position: Tensor) -> Tensor:
-        """The cosine and sine of each cycle at ``position``: (batch, 1, features)."""
+        """The cosine and sine of each cycle at ``position``: (batch, 1, features); 0 for NaN."""
         turns = position[:, None, None] * self.frequencies
         angles = 2 * math.pi * (turns - turns.floor()).to(self.waves.dtype)
-        return torch.cat([angles.cos(), angles.sin()], -1)
+        waves = torch.cat([angles.cos(), angles.sin()], -1)
+        return waves.where(~waves.isnan(), 0)
 
     def forward(self, amplitudes: Tensor, phase: Tensor) -> Tensor:
         """Map ``amplitudes`` (rows, features) to (batch, rows, look-back + horizon)."""

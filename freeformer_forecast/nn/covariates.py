@@ -95,7 +95,10 @@ class FutureCovariates(nn.Module):
         super().__init__()
         self.lookback = lookback
         self.standardise = Standardiser(n_columns)
-        self.embed = nn.Linear(n_columns, 3 * STEP_WIDTH)
+        # A step sees its own covariates, those of the step before, and those at the origin.
+        self.embed = nn.Linear(2 * n_columns, STEP_WIDTH, bias=False)
+        self.embed_origin = nn.Linear(n_columns, STEP_WIDTH)
+        nn.init.uniform_(self.embed.weight, -(n_columns**-0.5), n_columns**-0.5)
         self.amplitudes = None
         if n_calendar_features:
             scale = n_calendar_features**-0.5
@@ -112,9 +115,8 @@ class FutureCovariates(nn.Module):
         scores = _without_gaps(self.standardise(values, self.embed.weight.dtype), causal=True)
         last = self.lookback - 1
         previous = torch.cat([scores[:, :1], scores[:, :-1]], 1)
-        own, before, origin = self.embed.weight.chunk(3)
-        steps = F.linear(torch.cat([scores, previous], -1), torch.cat([own, before], 1))
-        steps = steps + F.linear(scores[:, last : last + 1], origin, self.embed.bias[:STEP_WIDTH])
+        steps = self.embed(torch.cat([scores, previous], -1))
+        steps = steps + self.embed_origin(scores[:, last : last + 1])
         if calendar is not None and phase is not None:
             steps = steps + calendar(self.amplitudes, phase).mT
         steps = F.gelu(steps)

@@ -130,7 +130,7 @@ class FreEformer(nn.Module):
         position : (batch,)
             ``cycles.position`` of each window's last time stamp. Without it, no cycle is used.
         history : (batch, variates, 2)
-            Each series' mean and standard deviation so far, for flat and empty windows.
+            Each series' recent mean and standard deviation, for flat and empty windows.
 
         Returns
         -------
@@ -192,6 +192,11 @@ class FreEformer(nn.Module):
         center, scale = frame.center.unsqueeze(-1), frame.scale.unsqueeze(-1)
         forecast = self.output(raw.mT.to(center.dtype), center, scale).transpose(1, 2)
         return forecast if several else forecast.squeeze(-1)
+
+    def parameters_of(self, *inputs: Tensor | None) -> Tensor:
+        """As ``forward``, but always (batch, horizon, variates, parameters)."""
+        forecast = self(*inputs)
+        return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
 
     def _check_shapes(self, *inputs: Tensor | None) -> None:
         for (name, (rows, columns)), tensor in zip(self._shapes.items(), inputs, strict=True):

@@ -9,17 +9,17 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
 from freeformer_forecast.training.plan import Plan
-from freeformer_forecast.training.windows import Array, Batch, BatchSource
+from freeformer_forecast.training.selection import WeightSelection
+from freeformer_forecast.training.windows import Array, Batch, BatchSource, Windows
 
 # Without gradients, batches can be larger, but only so far before they fall out of the cache.
 INFERENCE_TOKENS = 2_048
-MAX_COVARIATE_CELLS = 2**24
+MAX_CELLS = 2**24
 
 
-def inference_batch_size(example: Batch) -> int:
-    """Windows in a batch without gradients, judged from a batch of one."""
-    cells = sum(tensor.numel() for tensor in example if tensor is not None)
-    return max(1, min(INFERENCE_TOKENS // example.past_target.shape[-1], MAX_COVARIATE_CELLS // cells))
+def inference_batch_size(windows: Windows) -> int:
+    cells = windows.n_columns * windows.shape.length
+    return max(1, min(INFERENCE_TOKENS // windows.n_variates, MAX_CELLS // cells))
 
 
 class BatchIndices(DistributedSampler[Any]):
@@ -74,9 +74,9 @@ def _unchanged(batch: Batch) -> Batch:
 class PlanData(LightningDataModule):
     """The loaders of a plan. ``options`` are the user's DataLoader arguments."""
 
-    def __init__(self, plan: Plan, refitting: Callable[[], bool], options: dict[str, Any]) -> None:
+    def __init__(self, plan: Plan, selection: WeightSelection, options: dict[str, Any]) -> None:
         super().__init__()
-        self.plan, self.refitting, self.options = plan, refitting, dict(options)
+        self.plan, self.selection, self.options = plan, selection, dict(options)
         self.batch_size = plan.batch_size
         self.options.pop("batch_size", None)
         self.drop_last = self.options.pop("drop_last", False)
@@ -88,6 +88,11 @@ class PlanData(LightningDataModule):
                 "Steer the training with `sample_weight`, `stride` or `max_samples_per_ts`."
             )
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def train_dataloader(self) -> DataLoader[Batch]:
         plan = self.plan
         whole, rest = divmod(len(plan.training), self.batch_size)
@@ -95,7 +100,7 @@ class PlanData(LightningDataModule):
         source = plan.training if plan.refit is None else plan.refit
 
         def n_windows() -> int:
-            return len(source if self.refitting() else plan.training)
+            return len(plan.training if self.selection.refit_from is None else source)
 
         return self._loader(
             source, n_windows, self.batch_size, n_batches, self.seed, plan.is_automatic
@@ -105,7 +110,7 @@ class PlanData(LightningDataModule):
         source = self.plan.validation
         if source is None:
             return []
-        batch_size = inference_batch_size(source[np.arange(1)])
+        batch_size = inference_batch_size(source) if isinstance(source, Windows) else self.batch_size
         return self._loader(source, source.__len__, batch_size, -(-len(source) // batch_size))
 
     def _loader(

@@ -9,6 +9,13 @@ from freeformer_forecast.nn.normalisation import observed_mask
 from freeformer_forecast.nn.outputs import Output
 from freeformer_forecast.training.windows import Batch
 
+DIVERGED = (
+    "Training diverged, and the model is as it was before `fit`. Lower the learning rate, as in "
+    "`optimizer_kwargs={'lr': 1e-4}`, or check the loss function."
+)
+# An error of this many of a series' standard deviations comes from no working network.
+ABSURD_ERROR = 1e5
+
 
 def step_weights(horizon: int, device: torch.device) -> Tensor:
     """The paper's weight for step t, counted from 1: t ** -0.5."""
@@ -40,3 +47,11 @@ def batch_loss(
     else:
         losses = criterion(output.point(parameters) / unit, target / unit)
     return (losses if weight is None or not losses.ndim else losses * weight).mean()
+
+
+@torch.no_grad()
+def check_not_diverged(loss: Tensor, forecast: Tensor, batch: Batch) -> None:
+    assert batch.future_target is not None and batch.unit is not None
+    error = ((forecast - batch.future_target) / batch.unit).abs().nanmean()
+    if error > ABSURD_ERROR or not loss.isfinite():
+        raise ValueError(DIVERGED)

@@ -30,6 +30,8 @@ def default_optimiser(
     rate = RATE if network.future is None else COVARIATE_RATE
     rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
     settings = {"lr": rate, "betas": (0.9, 0.99), "fused": fused} | options
+    if "lr" in options:
+        return AdamW(trained, **settings)
     boosted = {module.logits for module in network.modules() if isinstance(module, LearnedTerm)}
     groups: list[dict[str, Any]] = [{"params": [w for w in trained if w not in boosted]}]
     if fast := [w for w in trained if w in boosted]:

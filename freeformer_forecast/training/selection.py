@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
@@ -119,7 +118,3 @@ class WeightSelection(Callback):
             setattr(self, name, state_dict[name])
         if not self.plan.is_automatic:
             self.refit_from = None
-
-
-def all_finite(module: torch.nn.Module) -> bool:
-    return all(bool(weight.isfinite().all()) for weight in module.parameters())

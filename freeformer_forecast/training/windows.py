@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -13,6 +13,30 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Array = NDArray[Any]
+
+# A flat or empty window takes its level and spread from this many rows before it.
+HISTORY_ROWS = 1_024
+
+
+class Shape(NamedTuple):
+    """The steps of a window."""
+
+    lookback: int
+    shift: int
+    horizon: int
+
+    @property
+    def length(self) -> int:
+        return self.lookback + self.shift + self.horizon
+
+
+def pad_rows(values: Array, before: int, length: int) -> Array:
+    """``values`` after ``before`` rows of NaN, and followed by as many as make up ``length``."""
+    if len(values) == length:
+        return values
+    padded = np.full((length, *values.shape[1:]), np.nan, values.dtype)
+    padded[before : before + len(values)] = values
+    return padded
 
 
 @dataclass
@@ -29,8 +53,13 @@ class Table:
     """(rows,) step numbers on the calendar's clock."""
     static_covariates: Array | None = None
     """(1 or variates, columns)."""
-    earlier: Array | None = None
-    """Target rows before the first, which count toward the series' history."""
+    earlier: tuple[Array, list[int] | None] | None = None
+    """The target's rows before the first, and where each variate is in them if not in order."""
+
+    def padded_to(self, length: int) -> Self:
+        """With the target extended to the rows that the covariates reach."""
+        position = None if self.position is None else pad_rows(self.position, 0, length)
+        return replace(self, target=pad_rows(self.target, 0, length), position=position)
 
 
 class Batch(NamedTuple):
@@ -79,22 +108,15 @@ def _join(arrays: Sequence[Any]) -> Any:
 class Windows:
     """The windows of one or more tables. Indexing with an array of window numbers gives a batch.
 
-    ``horizon`` is how many steps of future covariates and targets a batch holds. ``extra_past``
+    The shape's horizon is how many steps of future covariates and targets a batch holds. ``extra_past``
     more rows of past covariates serve a forecast that rolls forward.
     """
 
     def __init__(
-        self,
-        tables: Sequence[Table],
-        lookback: int,
-        shift: int,
-        horizon: int,
-        *,
-        labelled: bool = True,
-        extra_past: int = 0,
+        self, tables: Sequence[Table], shape: Shape, *, labelled: bool = True, extra_past: int = 0
     ) -> None:
-        self.tables, self.labelled = tables, labelled
-        self.lookback, self.shift, self.horizon = lookback, shift, horizon
+        self.tables, self.shape, self.labelled = tables, shape, labelled
+        self.lookback, self.shift, self.horizon = lookback, shift, horizon = shape
         self.target = _join([table.target for table in tables])
         self.past_covariates = _join([table.past_covariates for table in tables])
         self.future_covariates = _join([table.future_covariates for table in tables])
@@ -119,6 +141,12 @@ class Windows:
     @property
     def n_variates(self) -> int:
         return int(self.target.shape[1])
+
+    @property
+    def n_columns(self) -> int:
+        """Of targets and covariates together."""
+        arrays = (self.target, self.past_covariates, self.future_covariates)
+        return sum(values.shape[1] for values in arrays if values is not None)
 
     @cached_property
     def units(self) -> Array:
@@ -182,7 +210,7 @@ class Windows:
         )
 
     def _history(self, past: Array, starts: Array, owners: Array) -> Tensor | None:
-        """The series' mean and deviation up to each flat or empty window's end; NaN elsewhere."""
+        """The series' recent mean and deviation at each flat or empty window's end; NaN elsewhere."""
         # Two values that differ rule out nearly every window, at almost no cost.
         windows, variates = np.nonzero(~(np.abs(past[:, 0] - past[:, -1]) > 0))
         suspects = past[windows, :, variates]
@@ -199,7 +227,13 @@ class Windows:
     def _running_moments(self, owner: int, variate: int) -> Array:
         if (owner, variate) not in self._histories:
             table = self.tables[owner]
-            parts = [rows[:, variate] for rows in (table.earlier, table.target) if rows is not None]
-            so_far = pd.Series(np.concatenate(parts), dtype=np.float64).expanding()
-            self._histories[owner, variate] = np.stack([so_far.mean(), so_far.std(ddof=0)], -1)
+            values = table.target[:, variate].astype(np.float64)
+            if table.earlier is not None:
+                rows, order = table.earlier
+                values = np.append(rows[:, order[variate] if order else variate], values)
+            # The variance is updated as the window slides, which a huge level would spoil.
+            level = np.nan_to_num(values[np.isfinite(values).argmax()])
+            recent = pd.Series(values - level).rolling(self.lookback + HISTORY_ROWS, min_periods=1)
+            running = [recent.mean().ffill() + level, recent.std(ddof=0).ffill()]
+            self._histories[owner, variate] = np.stack(running, -1)
         return self._histories[owner, variate]

@@ -1,0 +1,5 @@
+"""FreEformer as a Darts model."""
+
+from freeformer_forecast.darts.model import FreEformerModel
+
+__all__ = ["FreEformerModel"]

@@ -1,0 +1,176 @@
+"""The Lightning module that Darts trains."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from darts.logging import get_logger
+from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
+from darts.utils.data.torch_datasets.utils import PLModuleInput, PLModuleOutput
+from pytorch_lightning import Callback
+from torch import Tensor
+from torch.optim import Optimizer
+from torchmetrics import MetricCollection
+
+from freeformer_forecast.darts.likelihoods import as_darts_output, output_for
+from freeformer_forecast.darts.rolling import Request, forecast
+from freeformer_forecast.darts.tables import Facts
+from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.calendar import Cycles
+from freeformer_forecast.training import optimisation
+from freeformer_forecast.training.loss import batch_loss, check_not_diverged
+from freeformer_forecast.training.selection import WeightSelection
+from freeformer_forecast.training.windows import Batch
+
+logger = get_logger(__name__)
+
+# Logging a value costs Lightning a tenth of a small network's step.
+LOG_EVERY = 10
+
+
+def _as_batch(inputs: Any) -> Batch:
+    """From one of Darts' batches, which carry no time stamps."""
+    future = inputs.future_covariates
+    if future is not None:
+        future = torch.cat([inputs.historic_future_covariates, future], 1)
+    return Batch(inputs.past_target, inputs.past_covariates, future, inputs.static_covariates)
+
+
+class FreEformerModule(PLForecastingModule):
+    """Holds the plain network as ``network``, and trains it on our batches."""
+
+    def __init__(
+        self, form: dict[str, Any], facts: Facts, recipe: str, torch_compile: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.facts, self.recipe, self.torch_compile = facts, recipe, torch_compile
+        self.selection: WeightSelection | None = None
+        widths = {name: shape[-1] if shape else 0 for name, shape in self.train_sample_shape.items()}
+        clock, frequencies = facts["clock"], facts["frequencies"]
+        self.network = FreEformer(
+            self.n_targets,
+            self.input_chunk_length,
+            self.output_chunk_length,
+            **form,
+            n_past_covariates=widths["past_covariates"],
+            n_future_covariates=widths["future_covariates"],
+            n_static_covariates=widths["static_covariates"],
+            output_chunk_shift=self.output_chunk_shift,
+            cycles=Cycles(*clock, frequencies) if clock and frequencies else None,
+            learn_gaps=facts["has_gaps"] and form["additions"],
+            output=output_for(self.likelihood),
+        )
+        self._compiled: Callable[..., Tensor] | None = None
+        self._warned_of_calendar = False
+        self._has_own_optimiser = self.optimizer_cls is None
+        self.optimizer_cls: Callable[..., Optimizer] = self.optimizer_cls or self._default_optimiser
+
+    def forward(self, x_in: PLModuleInput) -> PLModuleOutput:
+        parameters = self.network.parameters_of(*_as_batch(x_in).inputs)
+        return PLModuleOutput(as_darts_output(self.likelihood, parameters))
+
+    def on_train_start(self) -> None:
+        # A model that has forecast is in evaluation mode, and Lightning leaves modes alone.
+        self.train()
+        self._compiled = torch.compile(self.network.parameters_of) if self.torch_compile else None
+
+    def on_fit_end(self) -> None:
+        super().on_fit_end()
+        self._compiled = self.selection = None
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        parameters = (self._compiled or self.network.parameters_of)(*batch.inputs)
+        loss = self._score(parameters, batch, self.train_criterion, self.train_metrics)
+        if batch_idx % LOG_EVERY == 0 or self.trainer.is_last_batch or self.trainer.loggers:
+            check_not_diverged(loss, self.network.output.point(parameters), batch)
+            self.log("train_loss", loss, batch_size=len(parameters), prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        parameters = self.network.parameters_of(*batch.inputs)
+        loss = self._score(parameters, batch, self.val_criterion, self.val_metrics)
+        self.log("val_loss", loss, batch_size=len(parameters), prog_bar=True, sync_dist=True)
+        return loss
+
+    def _score(
+        self, parameters: Tensor, batch: Batch, criterion: Any, metrics: MetricCollection
+    ) -> Tensor:
+        output = self.network.output
+        if len(metrics) and batch.future_target is not None:
+            complete = ~batch.future_target.isnan().any(-1)
+            metrics.update(output.point(parameters)[complete], batch.future_target[complete])
+        return batch_loss(output, parameters, batch, None if self.likelihood else criterion)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val is not None:
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif self.likelihood is not None:
+            optimisation.clip_gradients(self.network)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [] if self.selection is None else [self.selection]
+
+    def _default_optimiser(self, params: Any, **options: Any) -> Optimizer:
+        # Lightning cannot clip a fused optimiser's gradients under mixed precision.
+        fused = "mixed" not in self.trainer.precision
+        return optimisation.default_optimiser(self.network, self.recipe, options, fused=fused)
+
+    def configure_optimizers(self) -> Any:
+        configured = super().configure_optimizers()
+        rate_is_ours = self._has_own_optimiser and "lr" not in self.optimizer_kwargs
+        if self.lr_scheduler_cls is not None or not (rate_is_ours or self.recipe == "paper"):
+            return configured
+        selection = self.selection
+        assert selection is not None
+        schedule = optimisation.default_schedule(
+            configured, self.recipe, lambda: selection.rate_factor
+        )
+        return {"optimizer": configured, "lr_scheduler": schedule}
+
+    def forecaster(self, request: Request) -> Callable[[Batch], Tensor]:
+        """A function from windows to forecasts, which changes nothing that threads share."""
+        if self.network.training:
+            self.eval()
+        network = copy.deepcopy(self.network).train() if request.mc_dropout else self.network
+        return lambda batch: forecast(network, self.likelihood, batch, request)
+
+    def predict_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int | None = None
+    ) -> tuple[Tensor, Any, Any]:
+        request = Request(
+            self.pred_n,
+            self.pred_roll_size,
+            self.pred_num_samples,
+            self.predict_likelihood_parameters,
+            self.pred_mc_dropout,
+        )
+        if isinstance(batch, Batch):
+            return self.forecaster(request)(batch), None, None
+        if self.network.calendar is not None and not self._warned_of_calendar:
+            self._warned_of_calendar = True
+            logger.warning(
+                "These windows have no time stamps, so their forecasts leave out the calendar "
+                "cycles. For SHAP values that add up to `predict`, train with `calendar=False`."
+            )
+        return self.forecaster(request)(_as_batch(batch)), batch.series_schema, batch.pred_time
+
+    @property
+    def supports_probabilistic_prediction(self) -> bool:
+        return self.likelihood is not None or self.network.config.dropout > 0
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self._trainer is None:
+            self.train_criterion = copy.deepcopy(self.criterion)
+            self.val_criterion = copy.deepcopy(self.criterion)
+
+    def to_dtype(self, dtype: torch.dtype) -> None:
+        # A cast to float32 would also round the statistics that are kept in float64.
+        if dtype != torch.float32:
+            super().to_dtype(dtype)
