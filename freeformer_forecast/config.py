@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 MAX_VARIATES = 5_000
 MAX_LOOKBACK = 4_096
 MAX_HORIZON = 20_000
+MAX_FORECAST_STEPS = 1_000_000
 
 POLYNOMIAL_BASES = ("legendre", "chebyshev", "laguerre")
 WAVELET_FAMILIES = ("haar", "db", "sym", "coif", "dmey")

@@ -29,6 +29,11 @@ class ModelBase(MixedCovariatesTorchModel):
         return self.model.network
 
     @property
+    def is_first_process(self) -> bool:
+        """False only in the other processes of a distributed fit."""
+        return self.trainer is None or self.trainer.is_global_zero
+
+    @property
     def batch_size(self) -> int:
         return self._given_batch_size or NOMINAL_BATCH_SIZE
 

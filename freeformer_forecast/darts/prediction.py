@@ -19,7 +19,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from sklearn.utils import check_random_state
 from torch import Tensor
 
-from freeformer_forecast.config import check_count
+from freeformer_forecast.config import MAX_FORECAST_STEPS, check_count
 from freeformer_forecast.darts.base import ModelBase
 from freeformer_forecast.darts.columns import ENCODER_PREFIX
 from freeformer_forecast.darts.console import quiet_lightning
@@ -90,7 +90,7 @@ class Prediction(ModelBase):
         return read_inference_set(
             Reader(self._facts, learn=False),
             self._shape,
-            check_count("n", n),
+            check_count("n", n, most=MAX_FORECAST_STEPS),
             series,
             past_covariates,
             future_covariates,
@@ -138,6 +138,21 @@ class Prediction(ModelBase):
             return dataset.as_values(forecasts)
         rename = self.likelihood.component_names if request.parameters else None
         return dataset.as_series(forecasts, rename)
+
+    def forecast_values(
+        self,
+        n: int,
+        series: Sequence[TimeSeries],
+        past_covariates: Sequence[TimeSeries] | None = None,
+        future_covariates: Sequence[TimeSeries] | None = None,
+    ) -> Array:
+        """Points, or the likelihood's parameters, as an array (series, n, variates, parameters)."""
+        setup = self._setup_for_predict_from_dataset(
+            n, series, past_covariates, future_covariates, show_warnings=False
+        )
+        setup["predict_likelihood_parameters"] = self.likelihood is not None
+        values, _, _ = self.predict_from_dataset(**setup, values_only=True)
+        return values.reshape(len(values), n, self.network.n_variates, -1)
 
     @contextmanager
     def _seeded(self, random_state: int | None) -> Iterator[None]:

@@ -82,7 +82,7 @@ class Saving(ModelBase):
         Earlier files stay intact if this fails. After training on several processes, only the
         first writes. ``clean`` leaves out the training series and the trainer's settings.
         """
-        if self.trainer is not None and not self.trainer.is_global_zero:
+        if not self.is_first_process:
             return
         path = Path(self._default_save_path() + ".pt" if path is None else path)
         saved = self._clean() if clean else copy.copy(self)
