@@ -1,6 +1,6 @@
 """Test MSE and MAE under the standard protocol, beside peers.
 
-    python accuracy.py ETTh1 ili ETTm1:96 ETTh2@512 --data FOLDER --models freeformer tide
+python accuracy.py ETTh1 ili ETTm1:96 ETTh2@512 --data FOLDER --models freeformer tide
 """
 
 import itertools

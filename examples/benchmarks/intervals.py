@@ -1,6 +1,6 @@
 """Coverage of an 80% interval, and the pinball loss of its three quantiles, on the test windows.
 
-    python intervals.py ETTh1:96 bike --data FOLDER
+python intervals.py ETTh1:96 bike --data FOLDER
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """One global model over many series: sMAPE and MASE on M4 hourly and Australian tourism.
 
-    python panels.py --data FOLDER
+python panels.py --data FOLDER
 """
 
 import itertools
@@ -17,7 +17,9 @@ def m4_hourly(folder):
     train, test = (
         pd.read_csv(folder / f"m4_hourly_{part}.csv.gz", index_col=0) for part in ("train", "test")
     )
-    series = [TimeSeries.from_values(row.dropna().to_numpy("float32")) for _, row in train.iterrows()]
+    series = [
+        TimeSeries.from_values(row.dropna().to_numpy("float32")) for _, row in train.iterrows()
+    ]
     return series, test.to_numpy(), 336, 24
 
 

@@ -43,7 +43,9 @@ class ColumnMatcher:
         if self.layouts and names == self.layouts[0]:
             return None
         own_names = (name for name in names if not name.startswith(ENCODER_PREFIX))
-        layout = next((self._layout_of[name] for name in own_names if name in self._layout_of), None)
+        layout = next(
+            (self._layout_of[name] for name in own_names if name in self._layout_of), None
+        )
         if layout is None:
             if self.layouts and len(names) != len(self.layouts[0]):
                 raise column_mismatch(label, self.layouts[0], names)

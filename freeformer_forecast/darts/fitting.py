@@ -69,7 +69,9 @@ class Fitting(ModelBase):
             if weights is not None:
                 self.model.cpu().load_state_dict(weights)
                 self.model.on_fit_end()
-            if not (isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt)):
+            if not (
+                isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt)
+            ):
                 raise
             # On Ctrl-C, Lightning exits and leaves further Ctrl-C ignored.
             if threading.current_thread() is threading.main_thread():

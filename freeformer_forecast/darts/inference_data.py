@@ -56,7 +56,9 @@ class InferenceSet(TorchInferenceDataset):
         return Windows(self.tables, shape, labelled=False, extra_past=last_start)
 
     def __getitem__(self, index: int) -> TorchInferenceSample:
-        windows = self._one_chunk = self._one_chunk or Windows(self.tables, self.shape, labelled=False)
+        windows = self._one_chunk = self._one_chunk or Windows(
+            self.tables, self.shape, labelled=False
+        )
         owner = windows.owners[index]
         recipient = self.recipients[owner]
         offset = recipient.offsets[index - np.searchsorted(windows.owners, owner)]
@@ -80,7 +82,9 @@ class InferenceSet(TorchInferenceDataset):
         values = [share for _, share in self.shares(forecasts)]
         schemas = [one.schema for one in self.recipients for _ in one.offsets]
         starts = [
-            time for one in self.recipients for time in one.times[: one.offsets.stop : one.offsets.step]
+            time
+            for one in self.recipients
+            for time in one.times[: one.offsets.stop : one.offsets.step]
         ]
         return values[0] if len(values) == 1 else np.concatenate(values), schemas, starts
 
@@ -154,7 +158,9 @@ def read_inference_set(
                 name, needed = describe(kind, number, count), range(max(first, 0), ends[-1] + steps)
                 columns = reader.order(kind, other.components, name)
                 mend = advice.get(kind, ())
-                setattr(table, kind, reader.aligned(other, target, rows, needed, columns, name, *mend))
+                setattr(
+                    table, kind, reader.aligned(other, target, rows, needed, columns, name, *mend)
+                )
         tables.append(table.padded_to(len(rows)) if past_covariates or future_covariates else table)
 
         schema = target.schema(copy=False)
@@ -193,7 +199,9 @@ def adapt_inference_set(
         order = reader.order("series", schema["columns"], "the dataset")
         if order is not None:
             table.target, static = table.target[:, order], table.static_covariates
-            table.static_covariates = static if static is None or len(static) == 1 else static[order]
+            table.static_covariates = (
+                static if static is None or len(static) == 1 else static[order]
+            )
         before = shape.lookback + shape.shift
         frequency = schema["time_freq"]
         index = generate_index(

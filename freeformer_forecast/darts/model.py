@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from darts import TimeSeries
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
+from darts.typing import TimeSeriesLike
 from darts.utils.ts_utils import series2seq
 from numpy.typing import ArrayLike
 
@@ -21,6 +21,7 @@ from freeformer_forecast.darts.likelihoods import output_for
 from freeformer_forecast.darts.prediction import Prediction
 from freeformer_forecast.darts.saving import Saving
 from freeformer_forecast.darts.tables import no_facts
+from freeformer_forecast.training.windows import Batch
 
 if TYPE_CHECKING:
     from freeformer_forecast.diagnostics import AttentionReport
@@ -138,36 +139,56 @@ class FreEformerModel(Fitting, Prediction, Saving):
 
     def explain_attention(
         self,
-        series: TimeSeries | None = None,
-        past_covariates: TimeSeries | None = None,
-        future_covariates: TimeSeries | None = None,
+        series: TimeSeriesLike | None = None,
+        past_covariates: TimeSeriesLike | None = None,
+        future_covariates: TimeSeriesLike | None = None,
     ) -> "AttentionReport":
-        """The attention matrices and their ranks, for the window that ends ``series``."""
+        """The attention matrices and their ranks, for the window that ends ``series``.
+
+        Several series give the mean of their matrices.
+        """
         from freeformer_forecast.diagnostics import explain
 
         network = self.network
+        if future_covariates is None and self.future_covariate_series is not None:
+            future_covariates = [self.future_covariate_series] * len(series2seq(series) or [None])
+        if future_covariates is not None:
+            # Attention sees only the look-back, so the covariates need not reach further.
+            future_covariates = [
+                one.append_values(np.full((self.output_chunk_shift + 1, *one.shape[1:]), np.nan))
+                for one in series2seq(future_covariates)
+            ]
         setup = self._setup_for_predict_from_dataset(1, series, past_covariates, future_covariates)
-        windows = setup["dataset"].windows(network.horizon)
-        if len(series2seq(series) or [None]) > 1:
-            raise ValueError("`explain_attention` takes one series at a time.")
-        recipient = setup["dataset"].recipients[0]
-        names = recipient.schema["columns"]
-        report = explain(network, windows[np.arange(1)].inputs, names[recipient.order or slice(None)])
-        return report.ordered(names)
+        windows, first = setup["dataset"].windows(network.horizon), setup["dataset"].recipients[0]
+        names = first.schema["columns"]
+        inputs = windows[np.arange(len(windows))].inputs
+        return explain(network, inputs, names[first.order or slice(None)]).ordered(names)
 
     def to_onnx(self, path: str | os.PathLike[str] | None = None, **kwargs: Any) -> None:
         """Export for any batch size, with raw values in and out. See docs/production.md."""
         from freeformer_forecast.export import export_onnx
 
+        network, sample = self.network, self.train_sample
+        arrays = {name: getattr(sample, name) for name in Batch._fields[:4]}
+        if sample.future_covariates is not None:
+            parts = [sample.historic_future_covariates, sample.future_covariates]
+            arrays["future_covariates"] = np.concatenate(parts)
+        dtype = torch.from_numpy(sample.past_target).dtype
+        example = {
+            name: torch.zeros(1, *x.shape, dtype=dtype)
+            for name, x in arrays.items()
+            if x is not None
+        }
         columns = {kind: layouts[0] for kind, layouts in self._facts["columns"].items() if layouts}
         path = Path(self._default_save_path() + ".onnx" if path is None else path)
-        network, static = self.network, self.train_sample.static_covariates
-        export_onnx(network, path, columns, static_rows=1 if static is None else len(static), **kwargs)
+        export_onnx(network, path, example, columns, **kwargs)
 
 
 def _check_option_names(options: dict[str, Any]) -> None:
     if unknown := sorted(options.keys() - _MODEL_OPTIONS - _MODULE_OPTIONS):
         own = signature(FreEformerModel.__init__).parameters.keys() - {"self", "kwargs"}
         allowed = sorted(own | _MODEL_OPTIONS | _MODULE_OPTIONS)
-        hint = "".join(f" Did you mean `{name}`?" for name in get_close_matches(unknown[0], allowed, 1))
+        hint = "".join(
+            f" Did you mean `{name}`?" for name in get_close_matches(unknown[0], allowed, 1)
+        )
         raise ValueError(f"FreEformerModel has no argument {unknown}.{hint} It takes {allowed}.")

@@ -46,7 +46,9 @@ class FreEformerModule(PLForecastingModule):
         super().__init__(**kwargs)
         self.facts, self.recipe, self.torch_compile = facts, recipe, torch_compile
         self.selection: WeightSelection | None = None
-        widths = {name: shape[-1] if shape else 0 for name, shape in self.train_sample_shape.items()}
+        widths = {
+            name: shape[-1] if shape else 0 for name, shape in self.train_sample_shape.items()
+        }
         clock, frequencies = facts["clock"], facts["frequencies"]
         self.network = FreEformer(
             self.n_targets,

@@ -39,7 +39,11 @@ def forecast(
         tiled = (None if x is None else x.repeat(samples, *[1] * (x.ndim - 1)) for x in batch)
         batch = Batch(*tiled)  # type: ignore[arg-type]
     copies = 1 if branches else samples
-    chunks = list(_roll(network, batch, request, lambda x: draw(x.repeat(copies, 1, 1, 1) if copies > 1 else x)))
+    chunks = list(
+        _roll(
+            network, batch, request, lambda x: draw(x.repeat(copies, 1, 1, 1) if copies > 1 else x)
+        )
+    )
     if likelihood is not None and request.parameters:
         parameters = torch.cat(list(_widened(output, [chunk for chunk, _ in chunks])), 1)
         result = likelihood.predict_likelihood_parameters(as_darts_output(likelihood, parameters))

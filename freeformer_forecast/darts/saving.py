@@ -154,7 +154,9 @@ class Saving(ModelBase):
         self.pl_module_params = self.pl_module_params | {"facts": facts}
         try:
             with torch.random.fork_rng(devices=[]):
-                super().load_weights_from_checkpoint(model_name, work_dir, file_name, best, **kwargs)
+                super().load_weights_from_checkpoint(
+                    model_name, work_dir, file_name, best, **kwargs
+                )
         except BaseException:
             self.__dict__ = before
             raise

@@ -18,13 +18,16 @@ class LearnedTerm(nn.Module):
         super().__init__()
         self.logits = nn.Parameter(torch.randn(n_tokens, n_tokens) + torch.eye(n_tokens))
 
-    def matrix(self, n_tokens: int, allowed: Tensor | None = None) -> Tensor:
-        """S, with zeros where the boolean mask ``allowed`` is False."""
+    def check_count(self, n_tokens: int) -> None:
         if n_tokens != len(self.logits):
             raise ValueError(
                 f"This enhanced attention was built for {len(self.logits)} tokens and got "
                 f"{n_tokens}. It learns a weight for each pair of tokens, so the count is fixed."
             )
+
+    def matrix(self, n_tokens: int, allowed: Tensor | None = None) -> Tensor:
+        """S, with zeros where the boolean mask ``allowed`` is False."""
+        self.check_count(n_tokens)
         learned = F.softplus(self.logits)
         return learned if allowed is None else learned * allowed
 

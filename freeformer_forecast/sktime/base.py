@@ -50,7 +50,12 @@ class CarefulForecaster(BaseForecaster):
     @wraps(BaseForecaster.update)
     def update(self, y: Any, X: Any = None, update_params: bool = True) -> Any:
         # `evaluate` passes the whole history each time, and only its end can matter.
-        if self.is_fitted and not update_params and _is_sorted_series(y) and len(y) > self._kept_rows:
+        if (
+            self.is_fitted
+            and not update_params
+            and _is_sorted_series(y)
+            and len(y) > self._kept_rows
+        ):
             y = y.iloc[-self._kept_rows :] if y.iloc[-1:].notna().to_numpy().all() else y
             if _is_sorted_series(X) and X.index.dtype == y.index.dtype:
                 X = X.loc[y.index[0] :]
@@ -58,7 +63,9 @@ class CarefulForecaster(BaseForecaster):
 
     @property
     def _kept_rows(self) -> int:
-        return self.model_.input_chunk_length + max(HISTORY_ROWS, 2 * self.model_.output_chunk_length)
+        return self.model_.input_chunk_length + max(
+            HISTORY_ROWS, 2 * self.model_.output_chunk_length
+        )
 
     def _check_X_y(self, X: Any = None, y: Any = None, **options: Any) -> tuple[Any, ...]:
         tidy_y = frames.numeric_targets(frames.in_time_order(y, "`y`"))
@@ -91,7 +98,11 @@ class CarefulForecaster(BaseForecaster):
             return super()._check_fh(None, pred_int)
         first, timeline = horizon.to_pandas()[:1], getattr(self, "_panel", None)
         if horizon.is_relative:
-            is_ahead = first[0] > 0 if first.dtype.kind == "i" else self.cutoff[0] + first[0] > self.cutoff[0]
+            is_ahead = (
+                first[0] > 0
+                if first.dtype.kind == "i"
+                else self.cutoff[0] + first[0] > self.cutoff[0]
+            )
         else:
             if timeline is not None and self.is_fitted:
                 timeline.timeline.to_plain(first, "`fh`")

@@ -46,7 +46,11 @@ class Features:
     @classmethod
     def learn(cls, X: pd.DataFrame | None, past_only: Sequence[Hashable] | str | None) -> Self:
         columns = pd.Index([]) if X is None else X.columns
-        wanted = [past_only] if isinstance(past_only, str) else [*([] if past_only is None else past_only)]
+        wanted = (
+            [past_only]
+            if isinstance(past_only, str)
+            else [*([] if past_only is None else past_only)]
+        )
         if unknown := [name for name in wanted if name not in columns]:
             raise ValueError(f"`past_columns` names {unknown}, and `X` has {list(columns)}.")
         found = {} if X is None else {name: _categories(X[name]) for name in columns}
@@ -58,7 +62,9 @@ class Features:
         return [
             f"{name}{suffix}"
             for name in self.columns[self.columns.isin(self.past_only) == past]
-            for suffix in ([f"={c}" for c in self.categories[name]] if name in self.categories else [""])
+            for suffix in (
+                [f"={c}" for c in self.categories[name]] if name in self.categories else [""]
+            )
         ]
 
     def encode(self, X: pd.DataFrame, *, may_omit_past: bool = False) -> Array:

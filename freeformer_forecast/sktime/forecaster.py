@@ -134,7 +134,10 @@ class FreEformerForecaster(CarefulForecaster):
     def _train(self, model: FreEformerModel, panel: Panel) -> None:
         """A model that has weights keeps them if there is not yet a whole window to learn from."""
         longest = max(len(history.targets.times) for history in panel.histories.values())
-        if not model.model_created or longest >= model.input_chunk_length + model.output_chunk_length:
+        if (
+            not model.model_created
+            or longest >= model.input_chunk_length + model.output_chunk_length
+        ):
             model.fit(*panel.for_darts(), verbose=None if self.verbose else False)
 
     def _trained_on(self, y: Any, X: Any, fh: Any) -> tuple[FreEformerModel, Panel]:
@@ -174,7 +177,9 @@ class FreEformerForecaster(CarefulForecaster):
         steps = panel.steps(fh)
         inputs = panel.for_darts(self.input_chunk_length, steps, X)
         forecasts = self.model_.forecast_values(max(int(ahead[-1]) for ahead in steps), *inputs)
-        values = np.concatenate([one[ahead - 1] for one, ahead in zip(forecasts, steps, strict=True)])
+        values = np.concatenate(
+            [one[ahead - 1] for one, ahead in zip(forecasts, steps, strict=True)]
+        )
         if self._like.ndim == 2 and not self._like.columns.equals(panel.columns):
             order = panel.columns.get_indexer(self._like.columns)
             values = values[:, order] if (order >= 0).all() else values
@@ -192,7 +197,9 @@ class FreEformerForecaster(CarefulForecaster):
             return forecast
         return forecast.astype(dict.fromkeys(like.columns[is_single], np.float32))
 
-    def _predict_quantiles(self, fh: ForecastingHorizon, X: Any, alpha: list[float]) -> pd.DataFrame:
+    def _predict_quantiles(
+        self, fh: ForecastingHorizon, X: Any, alpha: list[float]
+    ) -> pd.DataFrame:
         index, values = self._forecast(fh, X)
         values = at_levels(values, self.model_.likelihood.quantiles, alpha)
         columns = self._get_columns(method="predict_quantiles", alpha=alpha)

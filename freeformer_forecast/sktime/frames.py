@@ -16,7 +16,9 @@ def in_time_order(data: Any, label: str) -> Any:
         return data
     index = data.index
     if (times := times_of(index)).hasnans:
-        raise ValueError(f"Row {times.isna().argmax()} of {label} has no time stamp. Drop or mend it.")
+        raise ValueError(
+            f"Row {times.isna().argmax()} of {label} has no time stamp. Drop or mend it."
+        )
     if isinstance(times, pd.Index) and times.inferred_type in ("string", "date"):
         raise TypeError(
             f"{label} is indexed by {times.inferred_type}s, such as {times[0]!r}. Convert them "

@@ -69,7 +69,9 @@ class History:
         # A sensor that has been silent for longer than this keeps its last value as its level.
         suspects = np.flatnonzero(np.isnan(kept[-1]))
         silent = suspects[np.isnan(kept[:, suspects]).all(0)]
-        kept[0, silent] = pd.DataFrame(values[:, silent]).ffill().to_numpy()[-1] if len(silent) else 0
+        kept[0, silent] = (
+            pd.DataFrame(values[:, silent]).ffill().to_numpy()[-1] if len(silent) else 0
+        )
         features = self.features and self.features.within(times[-length])
         features = features and Rows(features.times.copy(deep=True), features.values.copy())
         return replace(self, targets=Rows(times[-length:].copy(deep=True), kept), features=features)
@@ -77,7 +79,7 @@ class History:
 
 def _union(old: Rows | None, new: Rows | None) -> Rows | None:
     if old is None or new is None:
-        return new and Rows(new.times, new.values.copy()) or old
+        return (new and Rows(new.times, new.values.copy())) or old
     times = old.times.union(new.times)
     values = np.empty((len(times), old.values.shape[1]))
     for part in (old, new):

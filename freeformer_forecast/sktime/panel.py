@@ -73,7 +73,9 @@ class Panel:
         features, histories = self._split_features(X, may_omit_past=False), dict(self.histories)
         for key, targets in self._split(y.index, values, "y").items():
             label = frames.describe("y", key)
-            history = History.merge(histories.get(key), targets, features.get(key), self.timeline, label)
+            history = History.merge(
+                histories.get(key), targets, features.get(key), self.timeline, label
+            )
             require_values(history.targets.values, self.columns, label)
             known = history.features
             if len(self.features.columns) and (known is None or known.times[-1] < targets.times[0]):

@@ -61,7 +61,9 @@ class Timeline:
             plain = (plain - self.utc_offset).tz_localize("UTC").tz_convert(self._zone)
         elif self._zone is not None:
             first_of_two = np.ones(len(plain), dtype=bool)
-            plain = plain.tz_localize(self._zone, ambiguous=first_of_two, nonexistent="shift_forward")
+            plain = plain.tz_localize(
+                self._zone, ambiguous=first_of_two, nonexistent="shift_forward"
+            )
         return plain.rename(self.like.name)
 
     def cutoff(self, plain_stamp: Any) -> pd.Index:
@@ -77,7 +79,9 @@ class Timeline:
     def between(self, first: Any, last: Any, rows_given: int, label: str) -> Any:
         """The grid from one plain stamp up to another."""
         first, last = (int(x) if isinstance(self.step, int) else x for x in (first, last))
-        if (last - first) / (first + self.step - first) > MAX_EMPTY_ROWS + MAX_EMPTY_SHARE * rows_given:
+        if (last - first) / (
+            first + self.step - first
+        ) > MAX_EMPTY_ROWS + MAX_EMPTY_SHARE * rows_given:
             ends = self.from_plain(pd.Index([first, last]))
             raise ValueError(
                 f"{label} has {rows_given} rows between {ends[0]} and {ends[1]}, which leaves "

@@ -88,7 +88,9 @@ class PlanData(LightningDataModule):
                 "Steer the training with `sample_weight`, `stride` or `max_samples_per_ts`."
             )
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
         if device.type == "cpu":
             return batch
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
@@ -110,7 +112,9 @@ class PlanData(LightningDataModule):
         source = self.plan.validation
         if source is None:
             return []
-        batch_size = inference_batch_size(source) if isinstance(source, Windows) else self.batch_size
+        batch_size = (
+            inference_batch_size(source) if isinstance(source, Windows) else self.batch_size
+        )
         return self._loader(source, source.__len__, batch_size, -(-len(source) // batch_size))
 
     def _loader(
@@ -124,5 +128,7 @@ class PlanData(LightningDataModule):
     ) -> DataLoader[Batch]:
         assert self.trainer is not None
         place = {"rank": self.trainer.global_rank, "world_size": self.trainer.world_size}
-        indices = BatchIndices(n_windows, batch_size, n_batches, seed=seed, endless=endless, **place)
+        indices = BatchIndices(
+            n_windows, batch_size, n_batches, seed=seed, endless=endless, **place
+        )
         return DataLoader(source, None, sampler=indices, collate_fn=_unchanged, **self.options)  # type: ignore[arg-type]

@@ -35,7 +35,9 @@ def default_optimiser(
     boosted = {module.logits for module in network.modules() if isinstance(module, LearnedTerm)}
     groups: list[dict[str, Any]] = [{"params": [w for w in trained if w not in boosted]}]
     if fast := [w for w in trained if w in boosted]:
-        groups.append({"params": fast, "lr": LEARNED_TERM_BOOST * settings["lr"], "weight_decay": 0})
+        groups.append(
+            {"params": fast, "lr": LEARNED_TERM_BOOST * settings["lr"], "weight_decay": 0}
+        )
     return AdamW(groups, **settings)
 
 

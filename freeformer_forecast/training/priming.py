@@ -70,7 +70,9 @@ def _ridge(inputs: Tensor, changes: Tensor, weights: Tensor) -> Tensor:
 
     The strongest penalty leaves the last value repeated, which is right for a random walk.
     """
-    blocks = list(zip(*(rows.tensor_split(FOLDS) for rows in (inputs, changes, weights)), strict=True))
+    blocks = list(
+        zip(*(rows.tensor_split(FOLDS) for rows in (inputs, changes, weights)), strict=True)
+    )
     # All steps share one Gram matrix. Missing targets are made up for in their own step's moment.
     share = weights.sum(0) / weights.mean(1).sum().clamp(min=1e-12)
     grams = torch.stack([(x * w.mean(1, keepdim=True)).T @ x for x, _, w in blocks])
