@@ -78,7 +78,7 @@ def export_onnx(
     with warnings.catch_warnings(action="ignore"):
         logger.setLevel(logging.ERROR)
         try:
-            settings = {"output_names": ["forecast"], "verbose": False} | options
+            settings: dict[str, Any] = {"output_names": ["forecast"], "verbose": False} | options
             program = torch.onnx.export(
                 _Exported(network).eval(), kwargs=inputs, dynamic_shapes=shapes, **settings
             )

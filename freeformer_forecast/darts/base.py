@@ -61,7 +61,7 @@ class ModelBase(MixedCovariatesTorchModel):
         """Any mix of precisions works, so Darts' warning does not apply."""
 
     def _trainer_arguments(self) -> dict[str, Any]:
-        defaults = {
+        defaults: dict[str, Any] = {
             # Lightning would also pick Apple's GPU, which lacks the float64 that scaling needs.
             "accelerator": "auto" if torch.cuda.is_available() else "cpu",
             "logger": False,

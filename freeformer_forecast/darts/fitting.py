@@ -195,7 +195,7 @@ class Fitting(ModelBase):
             )
         negative = isinstance(module.network.output, Poisson) and (summary.target < 0).any(0)
         if np.any(negative):
-            names = (module.facts["columns"]["series"] or [range(summary.n_variates)])[0]
+            names = next(iter(module.facts["columns"]["series"]), range(summary.n_variates))
             raise ValueError(
                 f"{type(module.likelihood).__name__} is for counts, and column "
                 f"{names[int(np.argmax(negative))]!r} has negative values. Pass the counts "

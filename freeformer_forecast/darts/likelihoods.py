@@ -29,7 +29,7 @@ def output_for(likelihood: darts.TorchLikelihood | None) -> outputs.Output:
             "other likelihoods cannot be brought back from a window's scale to the data's."
         )
     priors = likelihood._prior_params or ()
-    if any(prior is not None for prior in priors) or getattr(likelihood, "beta_nll", 0):
+    if any(prior is not None for prior in priors) or getattr(likelihood, "beta_nll", None):
         raise ValueError(
             f"{kind.__name__} takes no prior and no `beta_nll` here, since those depend on the "
             "data's scale. Leave them out."

@@ -65,8 +65,8 @@ class FreEformerModule(PLForecastingModule):
         )
         self._compiled: Callable[..., Tensor] | None = None
         self._warned_of_calendar = False
-        self._has_own_optimiser = self.optimizer_cls is None
-        self.optimizer_cls: Callable[..., Optimizer] = self.optimizer_cls or self._default_optimiser
+        self._has_own_optimiser = kwargs["optimizer_cls"] is None
+        self.optimizer_cls = kwargs["optimizer_cls"] or self._default_optimiser
 
     def forward(self, x_in: PLModuleInput) -> PLModuleOutput:
         parameters = self.network.parameters_of(*_as_batch(x_in).inputs)

@@ -1,6 +1,7 @@
 """Forecast any number of steps from a batch of windows."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -82,7 +83,7 @@ def _widened(output: Output, chunks: list[Tensor]) -> Iterator[Tensor]:
     """
     yield chunks[0]
     carried: Tensor | float = 0.0
-    for before, chunk in zip(chunks, chunks[1:], strict=False):
+    for before, chunk in pairwise(chunks):
         earlier, width = ((x[..., -1:] - x[..., :1]).double().square() for x in (before, chunk))
         carried = carried + (earlier[:, -1:] - earlier[:, :1]).clamp(min=0)
         factor = (1 + carried / width).sqrt().where(width > 0, 1).to(chunk.dtype)

@@ -46,7 +46,7 @@ class AttentionReport:
 
     @property
     def ranks(self) -> pd.DataFrame:
-        """For each branch, layer and kind of matrix: ``rank``, ``effective_rank`` and ``learned_share``.
+        """``rank``, ``effective_rank`` and ``learned_share``, by branch, layer and matrix.
 
         The rank counts the singular values above float32's rounding. The effective rank is the
         exponential of their entropy. The share is the learned term's part of the layer's weights.

@@ -1,11 +1,13 @@
 """Bases for the look-back window, each as real matrices split into two branches."""
 
+from typing import Any
+
 import numpy as np
 import pywt
 from numpy.polynomial import chebyshev, laguerre, legendre
 from numpy.typing import ArrayLike, NDArray
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating[Any]]
 
 _COMPANIONS = {
     "legendre": legendre.legcompanion,

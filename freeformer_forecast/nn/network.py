@@ -140,7 +140,7 @@ class FreEformer(nn.Module):
         window, frame = self.norm(past_target, history)
 
         # What the calendar and the known covariates explain leaves the window and returns later.
-        contexts = [] if self.identity is None else [self.identity]
+        contexts: list[Tensor] = [] if self.identity is None else [self.identity]
         effects, phase = [], None
         if self.calendar is not None and position is not None:
             phase = self.calendar.phase(position)

@@ -59,7 +59,7 @@ class WindowNorm(nn.Module):
     def forward(self, window: Tensor, history: Tensor | None = None) -> tuple[Tensor, Frame]:
         """Standardise (batch, time, variates) to (batch, variates, time), zero where missing.
 
-        ``history`` is (batch, variates, 2): each series' recent mean and standard deviation, or NaN.
+        ``history`` is (batch, variates, 2): each series' recent mean and deviation, or NaN.
         """
         wide_enough = window.dtype in (torch.float32, torch.float64)
         values = (window if wide_enough else window.float()).mT.contiguous()

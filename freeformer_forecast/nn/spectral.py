@@ -71,7 +71,8 @@ class SpectralMixer(nn.Module):
 
     def _folded(self, window: Tensor, tokens: list[Tensor]) -> Tensor:
         head = self.head.weight.unflatten(1, (len(self.extension), -1))
-        weights, bias = [self.extension @ head], self.head.bias
+        weights = [self.extension @ head]
+        bias: Tensor = self.head.bias
         for encoder, synthesis in zip(self.branch_encoders(), self.synthesis, strict=True):
             from_spectrum = F.linear(head, synthesis).flatten(1)
             weights.append(from_spectrum @ encoder.restore.weight)

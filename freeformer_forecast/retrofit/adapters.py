@@ -264,7 +264,7 @@ class EnhancedChannelAttention(Adapter):
     ) -> tuple[Tensor, Tensor | None, Any]:
         if use_cache or key_value_states is not None:
             raise ValueError(
-                "Enhanced attention is self-attention over a fixed count of tokens, so it takes no cache and no other keys."
+                "Enhanced attention has a fixed token count, and takes no cache and no other keys."
             )
         projections = (self.q_proj, self.k_proj, self.v_proj)
         queries, keys, values = (

@@ -14,8 +14,7 @@ from sklearn.utils import Tags, TargetTags
 from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
 from sktime.utils.validation.forecasting import check_fh
 
-from freeformer_forecast.darts import FreEformerModel
-from freeformer_forecast.darts.saving import FORMAT_VERSION, check_format
+from freeformer_forecast.darts import FreEformerModel, saving
 from freeformer_forecast.files import staged
 from freeformer_forecast.sktime import frames
 from freeformer_forecast.sktime.panel import Panel
@@ -40,6 +39,7 @@ def _all_or_nothing(method: Callable[..., Any]) -> Callable[..., Any]:
 class CarefulForecaster(BaseForecaster):
     model_: FreEformerModel
     _panel: Panel
+    _fh: ForecastingHorizon | None
 
     fit = _all_or_nothing(BaseForecaster.fit)
     fit_predict = _all_or_nothing(BaseForecaster.fit_predict)
@@ -141,11 +141,11 @@ class CarefulForecaster(BaseForecaster):
             raise ValueError(f"{serial} is truncated, or is no saved forecaster.") from error
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"format_version": FORMAT_VERSION}
+        return self.__dict__ | {"format_version": saving.FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        check_format(self.__dict__.pop("format_version"))
+        saving.check_format(self.__dict__.pop("format_version"))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
 
 
 def on_grid(parts: list[Rows], grid: Any, timeline: Timeline, label: str) -> Array:
-    """The parts' values on ``grid``, NaN where none has a row. Later parts overwrite earlier ones."""
+    """The parts' values on ``grid``, NaN where none has a row. The later part wins."""
     dtype = np.result_type(*(part.values for part in parts))
     values = np.full((len(grid), parts[0].values.shape[1]), np.nan, dtype)
     for times, part in (part.within(grid[0], grid[-1]) for part in parts):

@@ -95,7 +95,7 @@ class Timeline:
         if misses.any():
             raise ValueError(
                 f"{label} has the stamp {self.from_plain(plain[misses][:1])[0]}, which is off its "
-                f"regular grid with a step of {self._step_name}. Resample it to a regular frequency."
+                f"regular grid with a step of {self._step_name}. Resample it first."
             )
         return rows
 
@@ -150,7 +150,7 @@ def find_timeline(index: Any, known_step: offsets.BaseOffset | None = None) -> T
         return _with_step(index, to_offset(step))
     if len(index) < 2:
         raise ValueError("One time stamp does not tell the frequency. Set `y.index.freq`.")
-    misses = {}
+    misses: dict[tuple[int, int], Timeline] = {}
     for step in _likely_steps(index):
         timeline = _with_step(index, _tidy(step))
         plain = timeline.to_plain(index, "`y`")

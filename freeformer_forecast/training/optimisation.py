@@ -26,7 +26,8 @@ def default_optimiser(
     """The recipe's optimiser. ``options`` override its arguments."""
     trained = [weight for weight in network.parameters() if weight.requires_grad]
     if recipe == "paper":
-        return Adam(trained, **{"lr": PAPER_RATE, "fused": fused} | options)
+        published: dict[str, Any] = {"lr": PAPER_RATE, "fused": fused}
+        return Adam(trained, **published | options)
     rate = RATE if network.future is None else COVARIATE_RATE
     rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
     settings = {"lr": rate, "betas": (0.9, 0.99), "fused": fused} | options

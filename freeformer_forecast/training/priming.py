@@ -18,7 +18,7 @@ MAX_DEVIATIONS = 20.0
 
 
 def calibrate(network: FreEformer, windows: Windows, *, first: bool) -> None:
-    """Store the statistics of the covariates, and those that flat and empty windows fall back on."""
+    """Store the covariates' statistics, and those that flat and empty windows fall back on."""
     fallback = torch.from_numpy(moments(windows.target))
     if len(windows.tables) > 1:
         # A spread pooled over series of different scale fits none of them.
@@ -48,7 +48,7 @@ def prime(network: FreEformer, windows: Windows) -> None:
 
 
 def _regression_rows(network: FreEformer, windows: Windows) -> tuple[Tensor, Tensor, Tensor]:
-    """Normalised windows, the moves from their last value, and each move's weight. In time order."""
+    """Normalised windows, the moves from their last value, and their weights, in time order."""
     count = min(len(windows), max(MAX_ROWS // windows.n_variates, 4 * FOLDS * FOLDS))
     chosen = np.sort(np.random.default_rng(0).choice(len(windows), count, replace=False))
     batch = windows.without_covariates()[chosen]

@@ -108,8 +108,8 @@ def _join(arrays: Sequence[Any]) -> Any:
 class Windows:
     """The windows of one or more tables. Indexing with an array of window numbers gives a batch.
 
-    The shape's horizon is how many steps of future covariates and targets a batch holds. ``extra_past``
-    more rows of past covariates serve a forecast that rolls forward.
+    A batch holds future covariates and targets for the shape's horizon. ``extra_past`` more
+    rows of past covariates serve a forecast that rolls forward.
     """
 
     def __init__(
@@ -210,7 +210,7 @@ class Windows:
         )
 
     def _history(self, past: Array, starts: Array, owners: Array) -> Tensor | None:
-        """The series' recent mean and deviation at each flat or empty window's end; NaN elsewhere."""
+        """The recent mean and deviation at each flat or empty window's end; NaN elsewhere."""
         # Two values that differ rule out nearly every window, at almost no cost.
         windows, variates = np.nonzero(~(np.abs(past[:, 0] - past[:, -1]) > 0))
         suspects = past[windows, :, variates]

@@ -1,0 +1,113 @@
+import numpy as np
+import pandas as pd
+import pytest
+from darts.utils import likelihood_models as likelihoods
+from synthetic import assert_same, fitted, model, ts, waves
+
+from freeformer_forecast import FreEformerModel
+
+RNG = np.random.default_rng(0)
+ROWS = 3000
+
+
+def parameters(values, likelihood):
+    """The mean forecast of each parameter, on the last third, which training did not see."""
+    series = ts(pd.DataFrame({"y": values}, dtype=float))
+    trained = FreEformerModel(48, 4, likelihood=likelihood, random_state=0).fit(
+        series[:2000], verbose=False
+    )
+    forecasts = trained.historical_forecasts(
+        series, start=2000, retrain=False, predict_likelihood_parameters=True
+    )
+    samples = trained.predict(4, num_samples=2000).all_values()
+    assert samples.std() == pytest.approx(values.std(), rel=0.3)
+    return forecasts.to_dataframe().mean().to_dict()
+
+
+@pytest.mark.parametrize("scale", [1e-5, 1e4])
+def test_gaussian_parameters_are_in_the_datas_units(scale):
+    found = parameters(scale * RNG.normal(100, 2, ROWS), likelihoods.GaussianLikelihood())
+    assert found["y_mu"] == pytest.approx(100 * scale, rel=0.005)
+    assert found["y_sigma"] == pytest.approx(2 * scale, rel=0.1)
+
+
+def test_laplace_parameters_are_in_the_datas_units():
+    found = parameters(RNG.laplace(-500, 30, ROWS), likelihoods.LaplaceLikelihood())
+    assert found == pytest.approx({"y_mu": -500, "y_b": 30}, rel=0.1)
+
+
+@pytest.mark.parametrize("rate", [0.3, 400])
+def test_the_poisson_rate_is_the_mean(rate):
+    found = parameters(RNG.poisson(rate, ROWS), likelihoods.PoissonLikelihood())
+    assert found["y_lambda"] == pytest.approx(rate, rel=0.15)
+
+
+def test_negative_binomial_parameters_are_recovered():
+    found = parameters(
+        RNG.negative_binomial(5, 0.1, ROWS), likelihoods.NegativeBinomialLikelihood()
+    )
+    assert found == pytest.approx({"y_r": 5, "y_p": 0.9}, rel=0.2)
+
+
+def test_quantiles_are_those_of_a_skewed_noise():
+    levels = [0.02, 0.1, 0.5, 0.9, 0.98]
+    found = parameters(
+        1000 + 10 * RNG.exponential(size=ROWS), likelihoods.QuantileRegression(levels)
+    )
+    assert list(found.values())[1:4] == pytest.approx(
+        1000 - 10 * np.log1p(-np.array(levels[1:4])), abs=2
+    )
+
+
+def test_quantiles_never_cross_whatever_the_weights():
+    import torch
+
+    trained = fitted(likelihood=likelihoods.QuantileRegression())
+    torch.nn.init.normal_(trained.network.head.weight, std=10)
+    values = trained.predict(6, predict_likelihood_parameters=True).values().reshape(6, 3, -1)
+    assert (np.diff(values) >= 0).all()
+
+
+def test_parameters_follow_reordered_columns():
+    trained = fitted(likelihood=likelihoods.GaussianLikelihood())
+    reordered = trained.predict(6, ts(waves()[["c", "a", "b"]]), predict_likelihood_parameters=True)
+    assert list(reordered.components[:2]) == ["c_mu", "c_sigma"]
+    assert (
+        reordered
+        == trained.predict(6, predict_likelihood_parameters=True)[list(reordered.components)]
+    )
+
+
+@pytest.mark.parametrize("n", [4, 15])
+@pytest.mark.parametrize("likelihood", [None, likelihoods.LaplaceLikelihood()])
+def test_samples_vary_stay_with_their_series_and_follow_the_seed(n, likelihood):
+    trained = fitted(likelihood=likelihood, dropout=0.5)
+    series = [ts(waves()), ts(1000 * waves())]
+    options = {"num_samples": 50, "mc_dropout": likelihood is None, "random_state": 1}
+    small, large = trained.predict(n, series, **options)
+    assert small.all_values().shape == (n, 3, 50) and (small.all_values().std(-1) > 0).all()
+    assert small.all_values().max() < 100 < large.all_values().min()
+    assert_same(trained.predict(n, series, **options)[0], small)
+    assert not trained.network.training
+
+
+def test_a_constant_column_keeps_its_value_under_a_likelihood():
+    trained = fitted(waves().assign(b=7.0), likelihood=likelihoods.LaplaceLikelihood())
+    assert_same(trained.predict(9, num_samples=20)["b"].all_values(), 7.0, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "message"),
+    [
+        (likelihoods.BetaLikelihood(), "got BetaLikelihood"),
+        (likelihoods.GaussianLikelihood(prior_mu=0), "no prior"),
+    ],
+)
+def test_a_likelihood_that_cannot_be_rescaled_is_refused(likelihood, message):
+    with pytest.raises(ValueError, match=message):
+        model(likelihood=likelihood)
+
+
+def test_negative_counts_are_refused():
+    with pytest.raises(ValueError, match="'b' has negative"):
+        fitted(waves().assign(b=-1.0), likelihood=likelihoods.PoissonLikelihood())
