@@ -34,7 +34,12 @@ class LearnedTerm(nn.Module):
     def forward(self, attended: Tensor, values: Tensor, allowed: Tensor | None = None) -> Tensor:
         """Turn ``attended`` = A V into the enhanced output. Both are (..., tokens, width)."""
         learned = self.matrix(values.shape[-2], allowed)
-        return (attended + learned @ values) / (1 + learned.sum(-1, keepdim=True))
+        share = 1 / (1 + learned.sum(-1, keepdim=True))
+        learned = learned * share
+        if values.shape[-2] <= values.shape[-1]:
+            # With few tokens, a product per sequence is cheaper than transposing the values.
+            learned = learned.expand(*values.shape[:-1], -1)
+        return torch.addcmul(learned @ values, attended, share)
 
     def combine(self, softmax: Tensor, allowed: Tensor | None = None) -> Tensor:
         """The enhanced weights themselves, from A of shape (..., tokens, tokens)."""

@@ -54,6 +54,7 @@ class Calendar(nn.Module):
         angles = 2 * math.pi * frequencies[:, None] * steps
         self.register_buffer("frequencies", frequencies)
         self.register_buffer("waves", torch.cat([angles.cos(), angles.sin()]).float(), False)
+        self.lookback = lookback
         self.n_features = len(self.waves)
 
     def phase(self, position: Tensor) -> Tensor:
@@ -63,9 +64,17 @@ class Calendar(nn.Module):
         waves = torch.cat([angles.cos(), angles.sin()], -1)
         return waves.where(~waves.isnan(), 0)
 
-    def forward(self, amplitudes: Tensor, phase: Tensor) -> Tensor:
-        """Map ``amplitudes`` (rows, features) to (batch, rows, look-back + horizon)."""
+    def forward(self, amplitudes: Tensor, phase: Tensor) -> tuple[Tensor, Tensor]:
+        """Map ``amplitudes`` (rows, features) to (batch, rows, look-back) and (..., horizon)."""
         # Rotating the amplitudes by the phase lets all windows share one table of waves.
         a, b = amplitudes.chunk(2, -1)
         cos, sin = phase.chunk(2, -1)
-        return torch.cat([a * cos + b * sin, b * cos - a * sin], -1) @ self.waves
+        rotated = torch.cat([a * cos + b * sin, b * cos - a * sin], -1)
+        return rotated @ self.waves[:, : self.lookback], rotated @ self.waves[:, self.lookback :]
+
+    def features(self, phase: Tensor) -> Tensor:
+        """The waves themselves: (batch, look-back + horizon, features)."""
+        cos, sin = phase.chunk(2, -1)
+        steps = self.waves.T
+        swapped = torch.cat(steps.chunk(2, -1)[::-1], -1)
+        return torch.addcmul(steps * torch.cat([cos, cos], -1), swapped, torch.cat([-sin, sin], -1))

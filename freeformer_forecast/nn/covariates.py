@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from freeformer_forecast.nn.calendar import Calendar
 from freeformer_forecast.nn.normalisation import Standardiser, fill_gaps, observed_mask
 
 STEP_WIDTH = 32
@@ -66,11 +65,12 @@ class PastCovariates(nn.Module):
 
 
 class StepFeatures(NamedTuple):
-    """What the known covariates say: features (batch, width, time) and their usual effect."""
+    """What the known covariates say: features (batch, time, width), and their usual effect."""
 
     past: Tensor
     future: Tensor
-    effect: Tensor
+    effects: tuple[Tensor, Tensor]
+    """On the look-back and on the horizon: (batch, variates, time)."""
 
 
 class FutureCovariates(nn.Module):
@@ -82,6 +82,7 @@ class FutureCovariates(nn.Module):
     """
 
     GATE_GAIN = 0.3
+    probes: Tensor
 
     def __init__(
         self,
@@ -94,40 +95,42 @@ class FutureCovariates(nn.Module):
     ) -> None:
         super().__init__()
         self.lookback = lookback
+        mean_and_last = [torch.full((lookback,), 1 / lookback), torch.eye(lookback)[-1]]
+        self.register_buffer("probes", torch.stack(mean_and_last), False)
         self.standardise = Standardiser(n_columns)
         # A step sees its own covariates, those of the step before, and those at the origin.
-        self.embed = nn.Linear(2 * n_columns, STEP_WIDTH, bias=False)
-        self.embed_origin = nn.Linear(n_columns, STEP_WIDTH)
-        nn.init.uniform_(self.embed.weight, -(n_columns**-0.5), n_columns**-0.5)
-        self.amplitudes = None
+        self.embed = nn.Linear(3 * n_columns + n_calendar_features, STEP_WIDTH)
+        columns, waves = self.embed.weight.tensor_split([3 * n_columns], 1)
+        nn.init.uniform_(columns, -(n_columns**-0.5), n_columns**-0.5)
         if n_calendar_features:
-            scale = n_calendar_features**-0.5
-            self.amplitudes = nn.Parameter(scale * torch.randn(STEP_WIDTH, n_calendar_features))
+            nn.init.normal_(waves, std=n_calendar_features**-0.5)
         self.deepen = nn.Linear(STEP_WIDTH, STEP_WIDTH)
         self.effect = zero_linear(STEP_WIDTH, n_variates)
         self.context = zero_linear(3 * STEP_WIDTH, head_width)
         self.gates = zero_linear(head_width + STEP_WIDTH, (n_outputs + 1) * STEP_WIDTH)
 
-    def forward(
-        self, values: Tensor, calendar: Calendar | None, phase: Tensor | None
-    ) -> StepFeatures:
-        """Encode (batch, look-back + horizon, columns)."""
+    def forward(self, values: Tensor, waves: Tensor | None) -> StepFeatures:
+        """Encode (batch, look-back + horizon, columns), with the calendar's waves if it has any."""
         scores = _without_gaps(self.standardise(values, self.embed.weight.dtype), causal=True)
-        last = self.lookback - 1
         previous = torch.cat([scores[:, :1], scores[:, :-1]], 1)
-        steps = self.embed(torch.cat([scores, previous], -1))
-        steps = steps + self.embed_origin(scores[:, last : last + 1])
-        if calendar is not None and phase is not None:
-            steps = steps + calendar(self.amplitudes, phase).mT
-        steps = F.gelu(steps)
-        features = steps + F.gelu(self.deepen(steps))
-        past, future = features[:, : self.lookback], features[:, self.lookback :]
-        return StepFeatures(past, future, self.effect(features).mT)
+        origin = scores[:, self.lookback - 1 : self.lookback].expand_as(scores)
+        inputs = [scores, previous, origin] + ([] if waves is None else [waves])
+        past, future = (
+            self._encode(torch.cat([x[:, steps] for x in inputs], -1))
+            for steps in (slice(self.lookback), slice(self.lookback, None))
+        )
+        return StepFeatures(past, future, (self.effect(past).mT, self.effect(future).mT))
+
+    def _encode(self, inputs: Tensor) -> Tensor:
+        steps = F.gelu(self.embed(inputs.flatten(0, 1)))
+        return (steps + F.gelu(self.deepen(steps))).view(*inputs.shape[:2], STEP_WIDTH)
 
     def summarise(self, window: Tensor, features: StepFeatures) -> tuple[Tensor, Tensor]:
         """How the window moved with each feature, and a context for the head."""
-        response = window @ features.past / self.lookback
-        mean, last = features.past.mean(1, keepdim=True), features.past[:, -1:]
+        # One product also gives the features' mean and last values, and is quicker than three.
+        probes = self.probes.expand(window.shape[0], -1, -1)
+        products = torch.cat([window / self.lookback, probes], 1) @ features.past
+        response, mean, last = products.split([window.shape[1], 1, 1], 1)
         summary = torch.cat([response, mean.expand_as(response), last.expand_as(response)], -1)
         return response, self.context(summary)
 

@@ -141,16 +141,19 @@ class FreEformer(nn.Module):
 
         # What the calendar and the known covariates explain leaves the window and returns later.
         contexts: list[Tensor] = [] if self.identity is None else [self.identity]
-        effects, phase = [], None
-        if self.calendar is not None and position is not None:
+        effects, waves = [], None
+        if self.calendar is not None:
+            if position is None:
+                position = window.new_full(window.shape[:1], torch.nan)
             phase = self.calendar.phase(position)
             effects.append(self.calendar(CYCLE_GAIN * self.cycle_amplitudes, phase))
             contexts.append(self.phase_context(phase))
+            waves = None if self.future is None else self.calendar.features(phase)
         if self.future is not None:
-            steps = self.future(future_covariates, self.calendar, phase)
-            effects.append(steps.effect)
-        known = _total(effects)
-        residual = window if known is None else window - known[..., : self.lookback]
+            steps = self.future(future_covariates, waves)
+            effects.append(steps.effects)
+        known_past, known_future = (_total([pair[part] for pair in effects]) for part in (0, 1))
+        residual = window if known_past is None else window - known_past
         if frame.observed is not None:
             residual = fill_gaps(residual, frame.observed)
         if self.gap_context is not None:
@@ -179,8 +182,8 @@ class FreEformer(nn.Module):
         if self.linear_path is not None:
             location = location + self.linear_path(inputs)
         location = self.norm.undo_affine(location)
-        if known is not None:
-            location = location + known[..., self.lookback :]
+        if known_future is not None:
+            location = location + known_future
         if self.past is not None:
             location = location + lagged_effect
         several = self.output.n_parameters > 1

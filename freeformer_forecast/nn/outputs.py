@@ -14,7 +14,7 @@ SOFTPLUS_OF_ONE = math.log(math.e - 1)
 
 def _positive(raw: Tensor) -> Tensor:
     """Positive, and 1 where the untrained network gives 0."""
-    return F.softplus(raw + SOFTPLUS_OF_ONE)
+    return F.softplus(raw.float() + SOFTPLUS_OF_ONE).to(raw.dtype)
 
 
 class Output(nn.Module):

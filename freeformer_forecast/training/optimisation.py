@@ -15,7 +15,7 @@ COVARIATE_RATE = 8e-3
 REFERENCE_WIDTH = 32
 # The learned attention starts as unit noise, which a short fit must be able to undo.
 LEARNED_TERM_BOOST = 10
-WARM_UP_STEPS = 30
+WARM_UP_STEPS = 10
 PAPER_RATE = 1e-4
 PAPER_PATIENCE = 8
 
