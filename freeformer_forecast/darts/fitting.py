@@ -24,8 +24,7 @@ from freeformer_forecast.nn.outputs import Poisson
 from freeformer_forecast.training.cycles import clock_of, find_cycles
 from freeformer_forecast.training.loading import PlanData
 from freeformer_forecast.training.loss import DIVERGED
-from freeformer_forecast.training.optimisation import PAPER_PATIENCE
-from freeformer_forecast.training.plan import PATIENCE, Plan, make_plan
+from freeformer_forecast.training.plan import Plan, make_plan
 from freeformer_forecast.training.priming import calibrate, prime
 from freeformer_forecast.training.selection import WeightSelection
 from freeformer_forecast.training.windows import Windows
@@ -153,9 +152,7 @@ class Fitting(ModelBase):
             calibrate(module.network, summary, first=is_new)
         if is_new:
             prime(module.network, plan.training if isinstance(plan.training, Windows) else summary)
-        is_paper = module.recipe == "paper"
-        patience = PAPER_PATIENCE if is_paper else PATIENCE if plan.is_automatic else None
-        module.selection = WeightSelection(plan, average=not is_paper, patience=patience)
+        module.selection = WeightSelection(plan, module.recipe)
         return setup | {"datamodule": PlanData(plan, module.selection, options)}
 
     def _batches(self, dataset: TorchTrainingDataset) -> Windows | SampleBatches:

@@ -1,6 +1,5 @@
 """How long to train, on which windows, and in what batches."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +8,14 @@ from freeformer_forecast.training.windows import Array, BatchSource, Windows
 
 TOKENS_PER_BATCH = 768
 MAX_BATCH = 128
-SEARCH_EPOCHS = 8
-REFIT_EPOCHS = 2
-PATIENCE = 4
+STEPS_PER_EPOCH = (12, 64)
+SEARCH_EPOCHS = 20
+REFIT_SHARE = 0.25
+# With nothing to validate on, the data is tiny, and more steps would only learn it by heart.
+BLIND_EPOCHS = 3
 HOLD_OUT_SHARE = 0.15
 VALIDATION_TOKENS = 8_192
-MIN_VALIDATION_WINDOWS = 64
-STEP_FACTOR = 25.0
-COVARIATE_FACTOR = 2.0
-MIN_STEPS, MAX_STEPS = 100, 1_500
+VALIDATION_WINDOWS = (32, 1_024)
 
 
 @dataclass(frozen=True)
@@ -43,13 +41,11 @@ def automatic_batch_size(n_windows: int, n_variates: int) -> int:
     return max(fewest, min(TOKENS_PER_BATCH // n_variates, MAX_BATCH, n_windows // 8))
 
 
-def automatic_steps(n_windows: int, summary: Windows) -> int:
+def automatic_epoch(n_windows: int, summary: Windows) -> int:
     """More steps for more independent stretches of data, and for covariates to learn."""
-    stretches = n_windows * math.sqrt(summary.n_variates) / summary.horizon
-    steps = STEP_FACTOR * math.sqrt(stretches)
-    if summary.past_covariates is not None or summary.future_covariates is not None:
-        steps *= COVARIATE_FACTOR
-    return int(np.clip(steps, MIN_STEPS, MAX_STEPS))
+    stretches = n_windows * summary.n_variates**0.5 / summary.horizon
+    has_covariates = summary.n_columns > summary.n_variates or summary.static_covariates is not None
+    return int(np.clip((4 if has_covariates else 2) * stretches**0.5, *STEPS_PER_EPOCH))
 
 
 def hold_out(windows: Windows) -> tuple[Array, Array] | None:
@@ -71,7 +67,7 @@ def hold_out(windows: Windows) -> tuple[Array, Array] | None:
 def _sample_for_validation(source: BatchSource | None) -> BatchSource | None:
     if not isinstance(source, Windows):
         return source
-    count = max(VALIDATION_TOKENS // source.n_variates, MIN_VALIDATION_WINDOWS)
+    count = np.clip(VALIDATION_TOKENS // source.n_variates, *VALIDATION_WINDOWS)
     # Drawn at random, since an even stride could fall in step with a daily cycle.
     return source.subset(np.sort(np.random.default_rng(0).permutation(len(source))[:count]))
 
@@ -84,18 +80,20 @@ def make_plan(
     epochs: int | None,
     batch_size: int | None,
 ) -> Plan:
-    """Follow ``epochs`` if given. Otherwise budget the steps, and hold out data to stop on.
+    """Follow ``epochs`` if given. Otherwise take short epochs, and hold out data to stop on.
 
     ``summary`` is the training windows, or a sample of them if they come from elsewhere.
     """
     batch_size = batch_size or automatic_batch_size(len(training), summary.n_variates)
     if epochs is not None:
         return Plan(training, validation, batch_size, epochs)
-    steps_per_epoch = automatic_steps(len(training), summary) // SEARCH_EPOCHS
+    steps_per_epoch = automatic_epoch(len(training), summary)
     refit = None
     if validation is None and isinstance(training, Windows) and (masks := hold_out(training)):
         refit = training.subset(np.argsort(~masks[0], kind="stable"))
         training, validation = training.subset(masks[0]), training.subset(masks[1])
-    epochs = SEARCH_EPOCHS + (0 if refit is None else REFIT_EPOCHS)
+    epochs = BLIND_EPOCHS if validation is None else SEARCH_EPOCHS
+    if refit is not None:
+        epochs += round(REFIT_SHARE * SEARCH_EPOCHS)
     validation = _sample_for_validation(validation)
     return Plan(training, validation, batch_size, epochs, steps_per_epoch, refit)

@@ -7,10 +7,17 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from freeformer_forecast.training.plan import REFIT_EPOCHS, SEARCH_EPOCHS, Plan
+from freeformer_forecast.training.loss import DIVERGED
+from freeformer_forecast.training.plan import REFIT_SHARE, SEARCH_EPOCHS, Plan
 
 REFIT_RATE = 0.3
+# The average spans this share of the steps so far.
+AVERAGED_SHARE = 0.15
 LONGEST_AVERAGE = 1_000
+# The search ends once its latest third has gained less than this share of the loss.
+LEAST_GAIN = 0.002
+PATIENCE = 2
+PAPER_PATIENCE = 8
 
 
 def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
@@ -25,14 +32,14 @@ class WeightSelection(Callback):
     so that the newest observations inform the weights too.
     """
 
-    _SAVED = ("averaged", "best", "best_loss", "best_epochs", "stale", "refit_from")
+    _SAVED = ("averaged", "best", "losses", "refit_from")
 
-    def __init__(self, plan: Plan, *, average: bool, patience: int | None) -> None:
-        self.plan, self.average, self.patience = plan, average, patience
+    def __init__(self, plan: Plan, recipe: str) -> None:
+        self.plan, self.is_paper = plan, recipe == "paper"
         self.live: list[Tensor] = []
         self.averaged: list[Tensor] = []
         self.best: list[Tensor] = []
-        self.best_loss, self.best_epochs, self.stale = math.inf, 0, 0
+        self.losses: list[float] = []
         self.refit_from: int | None = None
         self._set_aside: list[Tensor] = []
 
@@ -41,7 +48,22 @@ class WeightSelection(Callback):
         """The sooner the search overfitted, the less the refit may move."""
         if self.refit_from is None:
             return 1.0
-        return REFIT_RATE * (self.best_epochs + 1) / (SEARCH_EPOCHS + 1)
+        return REFIT_RATE * min(1, (self._best_epochs + 1) / 4)
+
+    @property
+    def _best_epochs(self) -> int:
+        return min(range(len(self.losses)), key=self.losses.__getitem__, default=0)
+
+    @property
+    def _has_stalled(self) -> bool:
+        if self.is_paper:
+            recent, gain = PAPER_PATIENCE, 0.0
+        elif self.plan.is_automatic:
+            recent, gain = max(PATIENCE, len(self.losses) // 3), LEAST_GAIN
+        else:
+            return False
+        earlier = min(self.losses[:-recent], default=None)
+        return earlier is not None and min(self.losses[-recent:]) >= earlier - gain * abs(earlier)
 
     def _snapshot(self) -> list[Tensor]:
         return [weight.clone() for weight in self.live]
@@ -58,12 +80,10 @@ class WeightSelection(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._take_back()
         self.averaged = [w.to(pl_module.device) for w in self.averaged] or self._snapshot()
-        epoch = self.plan.steps_per_epoch or trainer.estimated_stepping_batches / SEARCH_EPOCHS
-        span = min(epoch, LONGEST_AVERAGE) if self.average and epoch > 1 else 1
-        self._update_average = get_ema_multi_avg_fn(1 - 1 / span)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self._update_average(self.averaged, self.live, 0)
+        span = min(1 + AVERAGED_SHARE * trainer.global_step, LONGEST_AVERAGE)
+        get_ema_multi_avg_fn(0 if self.is_paper else 1 - 1 / span)(self.averaged, self.live, 0)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.averaged:
@@ -75,17 +95,18 @@ class WeightSelection(Callback):
         counts = self.plan.is_automatic or not trainer.sanity_checking
         if counts and self.refit_from is None:
             loss = float(trainer.callback_metrics["val_loss"])
-            self.stale += 1
-            if loss < self.best_loss:
-                self.best, self.best_loss, self.stale = self._snapshot(), loss, 0
-                self.best_epochs = 0 if trainer.sanity_checking else trainer.current_epoch + 1
+            if not math.isfinite(loss):
+                raise ValueError(DIVERGED)
+            if loss < min(self.losses, default=math.inf):
+                self.best = self._snapshot()
+            self.losses.append(loss)
         self._take_back()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         done = trainer.current_epoch + 1
-        stalled = self.patience is not None and self.stale >= self.patience
+        stalled = self._has_stalled
         if self.refit_from is not None:
-            trainer.should_stop |= done >= self.refit_from + REFIT_EPOCHS
+            trainer.should_stop |= done >= self.refit_from + REFIT_SHARE * self._best_epochs
         elif self.plan.refit is None:
             trainer.should_stop |= stalled
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
