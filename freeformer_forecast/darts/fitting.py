@@ -133,6 +133,7 @@ class Fitting(ModelBase):
             summary,
             epochs=self._given_epochs(trainer, epochs),
             batch_size=options.get("batch_size", self._given_batch_size),
+            is_primed=self.pl_module_params["form"]["additions"] and self.likelihood is None,
         )
         is_new = self.model is None
         if is_new:

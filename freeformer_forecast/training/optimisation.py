@@ -12,7 +12,9 @@ from freeformer_forecast.nn.attention import LearnedTerm
 
 RATE = 4e-3
 COVARIATE_RATE = 8e-3
+REFERENCE_VARIATES = 48
 REFERENCE_WIDTH = 32
+REFERENCE_LOOKBACK = 96
 # The learned attention starts as unit noise, which a short fit must be able to undo.
 LEARNED_TERM_BOOST = 10
 WARM_UP_STEPS = 10
@@ -29,6 +31,9 @@ def default_optimiser(
         return Adam(trained, **published | options)
     rate = RATE if network.future is None else COVARIATE_RATE
     rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
+    rate *= min(1, REFERENCE_LOOKBACK / network.lookback) ** 0.75
+    # A batch of wide data holds few windows, so its gradient is noisy.
+    rate *= min(1, max(0.5, (REFERENCE_VARIATES / network.n_variates) ** 0.5))
     settings = {"lr": rate, "betas": (0.9, 0.99), "fused": fused} | options
     if "lr" in options:
         return AdamW(trained, **settings)

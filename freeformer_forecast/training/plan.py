@@ -8,7 +8,7 @@ from freeformer_forecast.training.windows import Array, BatchSource, Windows
 
 TOKENS_PER_BATCH = 768
 MAX_BATCH = 128
-STEPS_PER_EPOCH = (12, 64)
+STEPS_PER_EPOCH = (24, 64)
 SEARCH_EPOCHS = 20
 REFIT_SHARE = 0.25
 # With nothing to validate on, the data is tiny, and more steps would only learn it by heart.
@@ -29,6 +29,8 @@ class Plan:
     steps_per_epoch: int | None = None
     refit: BatchSource | None = None
     """If ``validation`` was held out: ``training`` followed by all other windows, to end on."""
+    stretches: float | None = None
+    """The independent stretches of data in ``validation``, if the start is a fair fallback."""
 
     @property
     def is_automatic(self) -> bool:
@@ -41,11 +43,15 @@ def automatic_batch_size(n_windows: int, n_variates: int) -> int:
     return max(fewest, min(TOKENS_PER_BATCH // n_variates, MAX_BATCH, n_windows // 8))
 
 
+def _stretches(n_rows: int, summary: Windows) -> float:
+    """Roughly how many independent forecasts the rows hold, given that variates move together."""
+    return n_rows / summary.horizon * summary.n_variates**0.5
+
+
 def automatic_epoch(n_windows: int, summary: Windows) -> int:
     """More steps for more independent stretches of data, and for covariates to learn."""
-    stretches = n_windows * summary.n_variates**0.5 / summary.horizon
-    has_covariates = summary.n_columns > summary.n_variates or summary.static_covariates is not None
-    return int(np.clip((4 if has_covariates else 2) * stretches**0.5, *STEPS_PER_EPOCH))
+    steps = (4 if summary.has_covariates else 2) * _stretches(n_windows, summary) ** 0.5
+    return int(np.clip(steps, *STEPS_PER_EPOCH))
 
 
 def hold_out(windows: Windows) -> tuple[Array, Array] | None:
@@ -79,10 +85,12 @@ def make_plan(
     *,
     epochs: int | None,
     batch_size: int | None,
+    is_primed: bool,
 ) -> Plan:
     """Follow ``epochs`` if given. Otherwise take short epochs, and hold out data to stop on.
 
     ``summary`` is the training windows, or a sample of them if they come from elsewhere.
+    ``is_primed`` says that the starting weights forecast as well as a linear model.
     """
     batch_size = batch_size or automatic_batch_size(len(training), summary.n_variates)
     if epochs is not None:
@@ -95,5 +103,8 @@ def make_plan(
     epochs = BLIND_EPOCHS if validation is None else SEARCH_EPOCHS
     if refit is not None:
         epochs += round(REFIT_SHARE * SEARCH_EPOCHS)
+    stretches = None
+    if is_primed and validation is not None and not summary.has_covariates:
+        stretches = _stretches(len(validation) + summary.horizon, summary)
     validation = _sample_for_validation(validation)
-    return Plan(training, validation, batch_size, epochs, steps_per_epoch, refit)
+    return Plan(training, validation, batch_size, epochs, steps_per_epoch, refit, stretches)

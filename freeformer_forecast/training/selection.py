@@ -17,6 +17,8 @@ LONGEST_AVERAGE = 1_000
 # The search ends once its latest third has gained less than this share of the loss.
 LEAST_GAIN = 0.002
 PATIENCE = 2
+# About how far the loss on one stretch of data strays by luck, as a share.
+NOISE = 0.15
 PAPER_PATIENCE = 8
 
 
@@ -32,13 +34,14 @@ class WeightSelection(Callback):
     so that the newest observations inform the weights too.
     """
 
-    _SAVED = ("averaged", "best", "losses", "refit_from")
+    _SAVED = ("averaged", "best", "start", "losses", "refit_from")
 
     def __init__(self, plan: Plan, recipe: str) -> None:
         self.plan, self.is_paper = plan, recipe == "paper"
         self.live: list[Tensor] = []
         self.averaged: list[Tensor] = []
         self.best: list[Tensor] = []
+        self.start: list[Tensor] = []
         self.losses: list[float] = []
         self.refit_from: int | None = None
         self._set_aside: list[Tensor] = []
@@ -100,6 +103,7 @@ class WeightSelection(Callback):
             if loss < min(self.losses, default=math.inf):
                 self.best = self._snapshot()
             self.losses.append(loss)
+            self.start = self.start or self.best
         self._take_back()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -111,12 +115,20 @@ class WeightSelection(Callback):
             trainer.should_stop |= stalled
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
             self.refit_from = done
-            self._adopt(self.best)
+            self._adopt(self._trusted())
             self.best = []
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._adopt(self.best or self.averaged)
-        self.live, self.averaged, self.best = [], [], []
+        self._adopt(self._trusted() or self.averaged)
+        self.live, self.averaged, self.best, self.start = [], [], [], []
+
+    def _trusted(self) -> list[Tensor]:
+        """The best weights, drawn back toward the start as far as their gain may be luck."""
+        if not self.best or self.plan.stretches is None or not self.losses[0] > 0:
+            return self.best
+        gain = 1 - min(self.losses) / self.losses[0]
+        trust = gain**2 / (gain**2 + NOISE**2 / self.plan.stretches)
+        return [old.lerp(new.to(old), trust) for old, new in zip(self.start, self.best, strict=True)]
 
     def _adopt(self, weights: list[Tensor]) -> None:
         if weights:

@@ -148,6 +148,10 @@ class Windows:
         arrays = (self.target, self.past_covariates, self.future_covariates)
         return sum(values.shape[1] for values in arrays if values is not None)
 
+    @property
+    def has_covariates(self) -> bool:
+        return self.n_columns > self.n_variates or self.static_covariates is not None
+
     @cached_property
     def units(self) -> Array:
         """(tables, variates). A constant column has no error to measure, so any unit will do."""
