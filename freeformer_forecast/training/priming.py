@@ -69,7 +69,9 @@ def _folds(windows: Windows) -> list[list[Array]]:
     run_length = max(1, CELLS_PER_RUN // cells)
     count = min(len(windows), max(min(MAX_CELLS // cells, MAX_ROWS // windows.n_variates), FOLDS))
     n_runs = min(len(windows), max(FOLDS, count // run_length))
-    runs = [part[-(count // n_runs + 1) :] for part in np.array_split(np.arange(len(windows)), n_runs)]
+    runs = [
+        part[-(count // n_runs + 1) :] for part in np.array_split(np.arange(len(windows)), n_runs)
+    ]
     groups = np.array_split(np.arange(n_runs), min(FOLDS, n_runs))
     return [[runs[number] for number in group] for group in groups]
 
@@ -114,7 +116,9 @@ def _ridge(folds: list[_Fold]) -> Tensor:
     """
 
     def solutions(parts: list[_Fold], penalties: Sequence[float]) -> Iterator[Tensor]:
-        gram, product, step_weight = (torch.stack(sums).sum(0) for sums in list(zip(*parts, strict=True))[:3])
+        gram, product, step_weight = (
+            torch.stack(sums).sum(0) for sums in list(zip(*parts, strict=True))[:3]
+        )
         # All steps share one Gram matrix, so a step with missing targets is scaled up to it.
         product *= step_weight.mean() / step_weight.clamp(min=1e-12)
         for penalty in penalties:

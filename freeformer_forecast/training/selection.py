@@ -10,13 +10,13 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from freeformer_forecast.training.loss import DIVERGED
 from freeformer_forecast.training.plan import REFIT_SHARE, SEARCH_EPOCHS, Plan
 
-REFIT_RATE = 0.3
+REFIT_RATE = 0.6
 # The average spans this share of the steps so far.
 AVERAGED_SHARE = 0.15
 LONGEST_AVERAGE = 1_000
 # The search ends once its latest third has gained less than this share of the loss.
 LEAST_GAIN = 0.002
-PATIENCE = 2
+PATIENCE = 3
 # About how far the loss on one stretch of data strays by luck, as a share.
 NOISE = 0.15
 PAPER_PATIENCE = 8
@@ -128,7 +128,9 @@ class WeightSelection(Callback):
             return self.best
         gain = 1 - min(self.losses) / self.losses[0]
         trust = gain**2 / (gain**2 + NOISE**2 / self.plan.stretches)
-        return [old.lerp(new.to(old), trust) for old, new in zip(self.start, self.best, strict=True)]
+        return [
+            old.lerp(new.to(old), trust) for old, new in zip(self.start, self.best, strict=True)
+        ]
 
     def _adopt(self, weights: list[Tensor]) -> None:
         if weights:
