@@ -27,9 +27,13 @@ def start(arguments: argparse.ArgumentParser) -> argparse.Namespace:
     """Parse the command line, set the thread count and silence the peers' logs."""
     args = arguments.parse_args()
     torch.set_num_threads(args.threads)
+    silence()
+    return args
+
+
+def silence() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    return args
 
 
 def report(rows: list[dict], **row) -> None:

@@ -52,8 +52,9 @@ class Fitting(ModelBase):
     def _all_or_nothing(self) -> Iterator[None]:
         """Put the model back as it was if training fails or is interrupted."""
         before = self.__dict__ | {
-            name: copy.copy(getattr(self, name))
-            for name in ("pl_module_params", "trainer_params", "_random_instance")
+            "pl_module_params": dict(self.pl_module_params),
+            "trainer_params": dict(self.trainer_params),
+            "_random_instance": copy.deepcopy(self._random_instance),
         }
         columns = copy.deepcopy(self._facts["columns"])
         weights = None if self.model is None else copy.deepcopy(self.model.state_dict())

@@ -20,6 +20,8 @@ from freeformer_forecast.nn.spectral import SpectralMixer
 
 # Adam moves every weight at about one pace, and a cycle has much further to go than the others.
 CYCLE_GAIN = 10.0
+# More waves than this tell the tokens the very hour of the week, which they learn by heart.
+MOST_CONTEXT_WAVES = 32
 
 
 class FreEformer(nn.Module):
@@ -90,7 +92,8 @@ class FreEformer(nn.Module):
             self.calendar = Calendar(cycles, lookback, output_chunk_shift, horizon)
             n_waves = self.calendar.n_features
             self.cycle_amplitudes = nn.Parameter(torch.zeros(n_variates, n_waves))
-            self.phase_context = zero_linear(n_waves, context_width)
+        tells_phase = 0 < n_waves <= MOST_CONTEXT_WAVES
+        self.phase_context = zero_linear(n_waves, context_width) if tells_phase else None
 
         self.past = self.future = self.static = None
         if n_past_covariates:
@@ -147,7 +150,8 @@ class FreEformer(nn.Module):
                 position = window.new_full(window.shape[:1], torch.nan)
             phase = self.calendar.phase(position)
             effects.append(self.calendar(CYCLE_GAIN * self.cycle_amplitudes, phase))
-            contexts.append(self.phase_context(phase))
+            if self.phase_context is not None:
+                contexts.append(self.phase_context(phase))
             waves = None if self.future is None else self.calendar.features(phase)
         if self.future is not None:
             steps = self.future(future_covariates, waves)
@@ -175,12 +179,15 @@ class FreEformer(nn.Module):
         if self.future is not None:
             response, future_context = self.future.summarise(window, steps)
             hidden = hidden + future_context
-        hidden = self.dropout(F.gelu(hidden))
-        raw = self.head(hidden)
-
-        location = raw[..., : self.horizon]
-        if self.linear_path is not None:
-            location = location + self.linear_path(inputs)
+        hidden = F.gelu(hidden)
+        if self.linear_path is None:
+            # The published network has its dropout on the forecast itself.
+            raw = self.head(hidden)
+            location = self.dropout(raw[..., : self.horizon])
+        else:
+            hidden = self.dropout(hidden)
+            raw = self.head(hidden)
+            location = raw[..., : self.horizon] + self.linear_path(inputs)
         location = self.norm.undo_affine(location)
         if known_future is not None:
             location = location + known_future

@@ -108,7 +108,7 @@ def test_shap_values_add_up_to_the_forecast():
 
     frame = waves(60, "a")
     trained = fitted(frame, 6, 2, calendar=False)
-    explained = ShapExplainer(trained).explain(ts(frame[-6:]), horizons=[1])
+    explained = ShapExplainer(trained).explain(ts(frame[-9:]), horizons=[1])
     shap = explained.get_shap_explanation_object(1)
     total = shap.values.sum(1) + shap.base_values
-    assert total == pytest.approx(trained.predict(1).values()[0], abs=1e-4)
+    assert total[-1] == pytest.approx(trained.predict(1).values().item(), abs=1e-4)

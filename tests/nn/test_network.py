@@ -1,48 +1,18 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn import functional as F
+from literal import literal_forward
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from freeformer_forecast import PAPER
 from freeformer_forecast.nn import EnhancedAttention, FreEformer
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.normalisation import fill_gaps
-
-
-def literal_attention(layer, tokens):
-    q, k, v = (
-        x.unflatten(-1, (layer.n_heads, -1)).transpose(1, 2) for x in layer.qkv(tokens).chunk(3, -1)
-    )
-    weights = torch.softmax(q @ k.mT / q.shape[-1] ** 0.5, -1)
-    if layer.learned is not None:
-        weights = F.normalize(weights + F.softplus(layer.learned.logits), p=1, dim=-1)
-    return layer.out((weights @ v).transpose(1, 2).flatten(2))
-
-
-def literal_encoder(encoder, spectrum):
-    tokens = encoder.embed(spectrum.flatten(2))
-    for block in encoder.blocks:
-        tokens = block.attention_norm(tokens + literal_attention(block.attention, tokens))
-        tokens = block.feed_forward_norm(tokens + block.down(F.gelu(block.up(tokens))))
-    return encoder.restore(encoder.norm(tokens)).view(spectrum.shape)
-
-
-def literal_forward(network, window):
-    """The paper's equations, one at a time, on the network's own weights."""
-    x, norm, mixer = window.mT, network.norm, network.mixer
-    mean, deviation = x.mean(-1, keepdim=True), x.std(-1, correction=0, keepdim=True)
-    x = (x - mean) / deviation * norm.gain + norm.shift
-    extended = torch.einsum("bnt,d->bndt", x, mixer.extension)
-    spectrum = torch.fft.rfft(extended, norm="ortho")
-    real, imaginary = map(literal_encoder, mixer.branch_encoders(), (spectrum.real, spectrum.imag))
-    restored = torch.fft.irfft(torch.complex(real, imaginary), x.shape[-1], norm="ortho")
-    y = network.head(F.gelu(mixer.head((restored + extended).flatten(2))))
-    return ((y - norm.shift) / norm.gain * deviation + mean).mT
 
 
 @pytest.mark.parametrize("lookback", [7, 12, 31])
@@ -120,8 +90,6 @@ def test_scaling_a_column_scales_its_forecast(
 
 @given(st.lists(st.booleans(), min_size=1, max_size=30))
 def test_gaps_are_bridged_as_numpy_interpolates(pattern):
-    import numpy as np
-
     observed = torch.tensor(pattern)
     values = torch.randn(len(pattern), generator=torch.Generator().manual_seed(0))
     steps = np.arange(len(pattern))

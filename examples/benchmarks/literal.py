@@ -1,0 +1,42 @@
+"""The paper's equations one at a time, with no shortcut, on a FreEformer's own weights.
+
+The tests check the network against this, and the speed benchmark times it.
+"""
+
+import torch
+from torch.nn import functional as F
+
+
+def _dropped(values, module):
+    return F.dropout(values, module.dropout.p, module.training)
+
+
+def _attention(block, tokens):
+    layer = block.attention
+    parts = layer.qkv(tokens).chunk(3, -1)
+    q, k, v = (part.unflatten(-1, (layer.n_heads, -1)).transpose(1, 2) for part in parts)
+    weights = torch.softmax(q @ k.mT / q.shape[-1] ** 0.5, -1)
+    if layer.learned is not None:
+        weights = F.normalize(weights + F.softplus(layer.learned.logits), p=1, dim=-1)
+    return layer.out((_dropped(weights, block) @ v).transpose(1, 2).flatten(2))
+
+
+def _encoded(encoder, spectrum):
+    tokens = encoder.embed(spectrum.flatten(2))
+    for block in encoder.blocks:
+        tokens = block.attention_norm(tokens + _dropped(_attention(block, tokens), block))
+        inner = _dropped(F.gelu(block.up(tokens)), block)
+        tokens = block.feed_forward_norm(tokens + _dropped(block.down(inner), block))
+    return encoder.restore(encoder.norm(tokens)).view(spectrum.shape)
+
+
+def literal_forward(network, window):
+    x, norm, mixer = window.mT, network.norm, network.mixer
+    mean, deviation = x.mean(-1, keepdim=True), x.std(-1, correction=0, keepdim=True)
+    x = (x - mean) / deviation * norm.gain + norm.shift
+    extended = torch.einsum("bnt,d->bndt", x, mixer.extension)
+    spectrum = torch.fft.rfft(extended, norm="ortho")
+    real, imaginary = map(_encoded, mixer.branch_encoders(), (spectrum.real, spectrum.imag))
+    restored = torch.fft.irfft(torch.complex(real, imaginary), x.shape[-1], norm="ortho")
+    y = _dropped(network.head(F.gelu(mixer.head((restored + extended).flatten(2)))), network)
+    return ((y - norm.shift) / norm.gain * deviation + mean).mT
