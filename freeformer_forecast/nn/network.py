@@ -20,8 +20,6 @@ from freeformer_forecast.nn.spectral import SpectralMixer
 
 # Adam moves every weight at about one pace, and a cycle has much further to go than the others.
 CYCLE_GAIN = 10.0
-# More waves than this tell the tokens the very hour of the week, which they learn by heart.
-MOST_CONTEXT_WAVES = 32
 
 
 class FreEformer(nn.Module):
@@ -92,8 +90,7 @@ class FreEformer(nn.Module):
             self.calendar = Calendar(cycles, lookback, output_chunk_shift, horizon)
             n_waves = self.calendar.n_features
             self.cycle_amplitudes = nn.Parameter(torch.zeros(n_variates, n_waves))
-        tells_phase = 0 < n_waves <= MOST_CONTEXT_WAVES
-        self.phase_context = zero_linear(n_waves, context_width) if tells_phase else None
+            self.phase_context = zero_linear(n_waves, context_width)
 
         self.past = self.future = self.static = None
         if n_past_covariates:
@@ -150,8 +147,7 @@ class FreEformer(nn.Module):
                 position = window.new_full(window.shape[:1], torch.nan)
             phase = self.calendar.phase(position)
             effects.append(self.calendar(CYCLE_GAIN * self.cycle_amplitudes, phase))
-            if self.phase_context is not None:
-                contexts.append(self.phase_context(phase))
+            contexts.append(self.phase_context(phase))
             waves = None if self.future is None else self.calendar.features(phase)
         if self.future is not None:
             steps = self.future(future_covariates, waves)

@@ -13,9 +13,6 @@ from freeformer_forecast.training.windows import Array, Table
 # Noise scores 1 on average. A harmonic has to earn more than this.
 EVIDENCE_NEEDED = 1.5
 MAX_COLUMNS = 32
-# Wide data learns the shape of each weekday from harmonics. Narrow data overfits them, and so
-# does the network for future covariates, which forms such shapes by itself.
-WIDE = 32
 MAX_ROWS = 100_000
 
 _MONTHS = {
@@ -47,18 +44,17 @@ def clock_of(frequency: object) -> Cycles | None:
     return None
 
 
-def _candidates(clock: Cycles, weekday_shapes: bool) -> Iterator[tuple[float, Sequence[int], int]]:
-    """Each cycle's length in steps, its harmonics to try, and the repeats needed to judge it."""
+def _candidates(clock: Cycles) -> Iterator[tuple[float, int, int]]:
+    """Each cycle's length in steps, its most harmonics, and the repeats needed to judge it."""
     week = {"days": 7, "business_days": 5}.get(clock.unit)
     if week is None:
-        yield 12 / clock.step, range(1, 7), 2
+        yield 12 / clock.step, 6, 2
         return
-    # Every seventh harmonic of the week is one of the day's.
-    yield week / clock.step, [k for k in range(1, 6 * week if weekday_shapes else 4) if k % week], 3
+    yield week / clock.step, 3, 3
     if clock.step < 1:
-        yield 1 / clock.step, range(1, 9), 3
+        yield 1 / clock.step, 8, 3
     else:
-        yield DAYS_PER_YEAR * week / 7 / clock.step, range(1, 7), 2
+        yield DAYS_PER_YEAR * week / 7 / clock.step, 6, 2
 
 
 def _evidence(changes: Array, period: float, frequencies: Array) -> Array:
@@ -94,9 +90,8 @@ def find_cycles(tables: Sequence[Table], clock: Cycles) -> Cycles | None:
     """
     all_changes = _changes(tables)
     found: list[float] = []
-    weekday_shapes = tables[0].target.shape[1] >= WIDE and tables[0].future_covariates is None
-    for period, harmonics, repeats_needed in _candidates(clock, weekday_shapes):
-        frequencies = np.array([k for k in harmonics if k <= period / 2 + 1e-6]) / period
+    for period, most_harmonics, repeats_needed in _candidates(clock):
+        frequencies = np.arange(1, min(most_harmonics, int(period / 2 + 1e-6)) + 1) / period
         long_enough = [c for c in all_changes if c.size and len(c) >= repeats_needed * period]
         if not (long_enough and len(frequencies)):
             continue
