@@ -50,6 +50,7 @@ def test_covariates_gaps_and_quantiles_at_any_batch_size_and_scale():
     trained = model(likelihood=likelihoods.QuantileRegression([0.1, 0.5, 0.9]))
     trained.fit(ts(y, static_covariates=static), ts(past), ts(future), verbose=False)
     session = exported(trained)
+    assert len(session.get_inputs()) == 5
     covariates = {"past_covariates": past, "future_covariates": future, "static_covariates": static}
     for rows, ends in [(24, [128]), (24, [50, 110, 128, 300]), (70, [129, 250])]:
         check(trained, session, [y[end - rows : end] for end in ends], 1e-4, **covariates)

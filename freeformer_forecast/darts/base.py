@@ -34,6 +34,10 @@ class ModelBase(MixedCovariatesTorchModel):
         return self.trainer is None or self.trainer.is_global_zero
 
     @property
+    def supports_static_covariates(self) -> bool:
+        return True
+
+    @property
     def batch_size(self) -> int:
         return self._given_batch_size or NOMINAL_BATCH_SIZE
 

@@ -1,13 +1,12 @@
-import os
 import signal
-import subprocess
-import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from darts.metrics import mae
 from darts.utils.data import SequentialTorchTrainingDataset
+from processes import run_python
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.loggers import CSVLogger
@@ -138,8 +137,6 @@ def test_early_stopping_needs_no_validation_series():
 
 
 def test_a_logger_gets_the_losses_and_the_metrics(tmp_path):
-    import pandas as pd
-
     logger = CSVLogger(tmp_path)
     trained = fitted(
         fit={"val_series": ts(100 * waves(seed=1))},
@@ -281,10 +278,7 @@ def test_the_default_run_shows_one_bar_and_writes_nothing(tmp_path):
         "m = FreEformerModel(24).fit(ts(frame), verbose=False); m.predict(9);"
         "m.historical_forecasts(ts(frame), retrain=False); print('BAR', file=sys.stderr); m.fit(ts(frame))"
     )
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    run = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, check=True, env=environment
-    )
+    run = run_python("-c", code)
     silent, bar = run.stderr.decode().partition("START\n")[2].split("BAR\n")
     assert (run.stdout, silent, list(tmp_path.iterdir())) == (b"", "", [])
     assert bar.count("\n") == 1 and "Training: 100%" in bar

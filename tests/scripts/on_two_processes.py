@@ -1,0 +1,28 @@
+"""Run by torchrun. Each process writes what it ended with."""
+
+import os
+import pickle
+from pathlib import Path
+
+from synthetic import forecaster, model, panel, ts, waves
+
+FRAMES = [waves(300, seed=seed) for seed in range(3)]
+AUTOMATIC = {"n_epochs": None, "batch_size": None, "dropout": 0}
+
+if __name__ == "__main__":
+    rank = os.environ["RANK"]
+    trainer = {"strategy": "ddp", "accelerator": "cpu", "devices": 2}
+    series = [ts(frame) for frame in FRAMES]
+    darts = model(pl_trainer_kwargs=trainer, **AUTOMATIC).fit(series, verbose=False)
+    # With no seed, and an uneven last batch.
+    sktime = forecaster(pl_trainer_kwargs=trainer, random_state=None, batch_size=4).fit(
+        panel(dict(enumerate(FRAMES)))
+    )
+    darts.save(f"darts-{rank}.pt")
+    sktime.save(f"sktime-{rank}")
+    results = {
+        "weights": [darts.network.state_dict(), sktime.model_.network.state_dict()],
+        "darts": darts.predict(6, series),
+        "sktime": sktime.predict(6),
+    }
+    Path(f"results-{rank}.pkl").write_bytes(pickle.dumps(results))
