@@ -20,8 +20,9 @@ from freeformer_forecast.darts.module import FreEformerModule
 from freeformer_forecast.darts.tables import Reader, no_facts
 from freeformer_forecast.darts.training_data import SampleBatches, TrainingSet, read_training_set
 from freeformer_forecast.nn.calendar import Cycles
-from freeformer_forecast.nn.outputs import Poisson
+from freeformer_forecast.nn.outputs import Poisson, Quantiles
 from freeformer_forecast.training.cycles import clock_of, find_cycles
+from freeformer_forecast.training.intervals import widen_intervals
 from freeformer_forecast.training.loading import PlanData
 from freeformer_forecast.training.loss import DIVERGED
 from freeformer_forecast.training.plan import Plan, make_plan
@@ -220,9 +221,11 @@ class Fitting(ModelBase):
         arguments.setdefault("num_sanity_val_steps", -1 if plan and plan.is_automatic else 0)
         return self._init_trainer(arguments, plan.epochs if plan else epochs)
 
-    def _train(self, trainer: Trainer, model: FreEformerModule, **setup: Any) -> None:
+    def _train(self, trainer: Trainer, model: FreEformerModule, datamodule: PlanData, load_best: bool = False) -> None:
+        if self._requires_training and isinstance(model.network.output, Quantiles):
+            model.network.output.widening.fill_(1)
         try:
-            super()._train(trainer, model, **setup)
+            super()._train(trainer, model, datamodule, load_best)
         finally:
             # The user's trainer may go on to serve another model.
             kept = [c for c in trainer.callbacks if not isinstance(c, WeightSelection)]  # type: ignore[attr-defined]
@@ -230,3 +233,5 @@ class Fitting(ModelBase):
         if not all(weight.isfinite().all() for weight in self.model.parameters()):
             raise ValueError(DIVERGED)
         self.model.eval().zero_grad()
+        if self._requires_training:
+            widen_intervals(self.model.cpu().network, datamodule.plan.validation)

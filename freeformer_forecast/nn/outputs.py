@@ -39,6 +39,7 @@ class Quantiles(Output):
 
     levels: Tensor
     gaps: Tensor
+    widening: Tensor
 
     def __init__(self, levels: Sequence[float]) -> None:
         super().__init__()
@@ -48,10 +49,11 @@ class Quantiles(Output):
         # Start as a normal error of 0.7 window deviations. Levels 0 and 1 have no finite score.
         scores = 0.7 * torch.special.ndtri(self.levels.clamp(1e-4, 1 - 1e-4))
         self.register_buffer("gaps", scores.diff(), False)
+        self.register_buffer("widening", torch.ones(()))
 
     def forward(self, raw: Tensor, center: Tensor, scale: Tensor) -> Tensor:
         location = raw[..., :1]
-        gaps = _positive(raw[..., 1:]) * self.gaps
+        gaps = _positive(raw[..., 1:]) * (self.gaps * self.widening)
         heights = torch.cat([torch.zeros_like(location), gaps], -1).cumsum(-1)
         offsets = heights - heights[..., self.median : self.median + 1]
         return center + scale * (location + offsets)

@@ -18,7 +18,9 @@ LONGEST_AVERAGE = 1_000
 LEAST_GAIN = 0.002
 PATIENCE = 3
 # About how far the loss on one stretch of data strays by luck, as a share.
-NOISE = 0.15
+NOISE = 0.3
+# These have too little freedom to chase luck, so they keep all that they have learned.
+LINEAR_PARTS = ("linear_path", "cycle_amplitudes")
 PAPER_PATIENCE = 8
 
 
@@ -82,7 +84,10 @@ class WeightSelection(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._take_back()
-        self.averaged = [w.to(pl_module.device) for w in self.averaged] or self._snapshot()
+        self.averaged, self.best, self.start = (
+            [weight.to(pl_module.device) for weight in resumed]
+            for resumed in (self.averaged or self._snapshot(), self.best, self.start)
+        )
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         span = min(1 + AVERAGED_SHARE * trainer.global_step, LONGEST_AVERAGE)
@@ -129,7 +134,8 @@ class WeightSelection(Callback):
         gain = 1 - min(self.losses) / self.losses[0]
         trust = gain**2 / (gain**2 + NOISE**2 / self.plan.stretches)
         return [
-            old.lerp(new.to(old), trust) for old, new in zip(self.start, self.best, strict=True)
+            best if any(part in name for part in LINEAR_PARTS) else start.lerp(best, trust)
+            for name, start, best in zip(self._names, self.start, self.best, strict=True)
         ]
 
     def _adopt(self, weights: list[Tensor]) -> None:
