@@ -29,7 +29,7 @@ def uci(folder):
     frame = pd.read_csv(
         folder / "AirQualityUCI.csv.gz", sep=";", decimal=",", na_values=["-200", "-200,0"]
     )
-    frame = frame.dropna(subset="Date").dropna(axis=1, how="all")
+    frame = frame.dropna(subset="Date").filter(regex="^(?!Unnamed|,)")
     stamps = frame.pop("Date") + " " + frame.pop("Time")
     return frame.set_axis(pd.to_datetime(stamps, format="%d/%m/%Y %H.%M.%S"))
 

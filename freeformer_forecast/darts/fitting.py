@@ -221,7 +221,13 @@ class Fitting(ModelBase):
         arguments.setdefault("num_sanity_val_steps", -1 if plan and plan.is_automatic else 0)
         return self._init_trainer(arguments, plan.epochs if plan else epochs)
 
-    def _train(self, trainer: Trainer, model: FreEformerModule, datamodule: PlanData, load_best: bool = False) -> None:
+    def _train(
+        self,
+        trainer: Trainer,
+        model: FreEformerModule,
+        datamodule: PlanData,
+        load_best: bool = False,
+    ) -> None:
         if self._requires_training and isinstance(model.network.output, Quantiles):
             model.network.output.widening.fill_(1)
         try:

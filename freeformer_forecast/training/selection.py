@@ -19,8 +19,8 @@ LEAST_GAIN = 0.002
 PATIENCE = 3
 # About how far the loss on one stretch of data strays by luck, as a share.
 NOISE = 0.3
-# These have too little freedom to chase luck, so they keep all that they have learned.
-LINEAR_PARTS = ("linear_path", "cycle_amplitudes")
+# About what the network gains over its linear start, before any data is seen.
+TYPICAL_GAIN = 0.05
 PAPER_PATIENCE = 8
 
 
@@ -132,11 +132,9 @@ class WeightSelection(Callback):
         if not self.best or self.plan.stretches is None or not self.losses[0] > 0:
             return self.best
         gain = 1 - min(self.losses) / self.losses[0]
-        trust = gain**2 / (gain**2 + NOISE**2 / self.plan.stretches)
-        return [
-            best if any(part in name for part in LINEAR_PARTS) else start.lerp(best, trust)
-            for name, start, best in zip(self._names, self.start, self.best, strict=True)
-        ]
+        signal = gain**2 + TYPICAL_GAIN**2
+        trust = signal / (signal + NOISE**2 / self.plan.stretches)
+        return [start.lerp(best, trust) for start, best in zip(self.start, self.best, strict=True)]
 
     def _adopt(self, weights: list[Tensor]) -> None:
         if weights:
