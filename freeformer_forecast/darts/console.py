@@ -13,6 +13,7 @@ _LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "light
 _ADVICE_THAT_DOES_NOT_APPLY = (
     ".*does not have many workers",
     ".*have no `val_dataloader`",
+    "Total length of `list` across ranks is zero",
     ".*is smaller than the logging interval",
     ".*module\\(s\\) in eval mode",
     ".*LeafSpec",

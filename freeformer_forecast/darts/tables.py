@@ -34,6 +34,17 @@ def describe(kind: str, number: int, count: int) -> str:
     return f"`{kind}`" if count == 1 else f"`{kind}[{number}]`"
 
 
+def require_series(**arguments: Any) -> None:
+    """Darts takes a frame for a list of series, and fails on it with a KeyError."""
+    for name, given in arguments.items():
+        first = given[0] if isinstance(given, list | tuple) and given else given
+        if isinstance(first, pd.DataFrame | pd.Series | np.ndarray):
+            raise TypeError(
+                f"`{name}` must be a Darts TimeSeries or a list of them, got {type(first).__name__}. "
+                "Convert it with `TimeSeries.from_dataframe`, or use FreEformerForecaster."
+            )
+
+
 def one_each(
     kind: str, companions: Sequence[TimeSeries] | None, count: int
 ) -> Sequence[TimeSeries | None]:

@@ -18,6 +18,7 @@ from freeformer_forecast.darts import FreEformerModel, saving
 from freeformer_forecast.files import staged
 from freeformer_forecast.sktime import frames
 from freeformer_forecast.sktime.panel import Panel
+from freeformer_forecast.sktime.timeline import require_same_kind
 from freeformer_forecast.training.windows import HISTORY_ROWS
 
 
@@ -86,6 +87,16 @@ class CarefulForecaster(BaseForecaster):
         stamps = timeline.from_plain(timeline.starting(cutoff, length + 1)[1:])
         return converted.set_axis(index.set_levels(stamps, level=-1) if is_panel else stamps)
 
+    def _predict_moving_cutoff(self, y: Any, *args: Any, **kwargs: Any) -> Any:
+        # `update_predict` counts rows as steps, so the missing ones have to be there.
+        if y.index.nlevels == 1:
+            timeline = self._panel.timeline
+            plain = timeline.to_plain(y.index, "`y`")
+            grid = timeline.between(plain[0], plain[-1], len(plain), "`y`")
+            timeline.rows_in(grid, plain, "`y`")
+            y = y.reindex(timeline.from_plain(grid))
+        return super()._predict_moving_cutoff(y, *args, **kwargs)
+
     def _set_cutoff_from_y(self, y: pd.Series | pd.DataFrame) -> None:
         times = frames.times_of(y.index)
         last = times.argmax() if y.index.nlevels > 1 else len(times) - 1
@@ -96,21 +107,16 @@ class CarefulForecaster(BaseForecaster):
         horizon = self._fh if fh is None else check_fh(fh)
         if horizon is None:
             return super()._check_fh(None, pred_int)
-        first, timeline = horizon.to_pandas()[:1], getattr(self, "_panel", None)
-        if horizon.is_relative:
-            is_ahead = (
-                first[0] > 0
-                if first.dtype.kind == "i"
-                else self.cutoff[0] + first[0] > self.cutoff[0]
-            )
+        first, cutoff = horizon.to_pandas()[:1], self.cutoff[0]
+        if not horizon.is_relative:
+            require_same_kind(first, self.cutoff, "`fh`")
+            is_ahead = first[0] > cutoff
         else:
-            if timeline is not None and self.is_fitted:
-                timeline.timeline.to_plain(first, "`fh`")
-            is_ahead = first[0] > self.cutoff[0]
+            is_ahead = first[0] > 0 if first.dtype.kind == "i" else cutoff + first[0] > cutoff
         if not is_ahead:
             raise NotImplementedError(
                 f"{type(self).__name__} can not perform in-sample prediction: `fh` starts at "
-                f"{first[0]}, and the cutoff is {self.cutoff[0]}."
+                f"{first[0]}, and the cutoff is {cutoff}."
             )
         self._fh = horizon
         return horizon

@@ -19,10 +19,12 @@ def in_time_order(data: Any, label: str) -> Any:
         raise ValueError(
             f"Row {times.isna().argmax()} of {label} has no time stamp. Drop or mend it."
         )
-    if isinstance(times, pd.Index) and times.inferred_type in ("string", "date"):
+    if not len(times):
+        raise ValueError(f"{label} has no rows.")
+    if not (isinstance(times, pd.DatetimeIndex | pd.PeriodIndex) or is_integer_dtype(times)):
         raise TypeError(
-            f"{label} is indexed by {times.inferred_type}s, such as {times[0]!r}. Convert them "
-            "with `pandas.to_datetime`."
+            f"{label} must be indexed by time stamps, periods or integers, and has labels such as "
+            f"{times[0]!r}. Convert them, with `pandas.to_datetime` for example."
         )
     is_sorted = index.is_monotonic_increasing
     if not index.is_unique:

@@ -27,6 +27,14 @@ def _kind(index: pd.Index) -> str:
     return "integers" if pd.api.types.is_integer_dtype(index) else f"{index.dtype} labels"
 
 
+def require_same_kind(index: pd.Index, like: pd.Index, label: str) -> None:
+    if _kind(index) != _kind(like):
+        raise ValueError(
+            f"{label} is indexed by {_kind(index)}, and the fitted `y` by {_kind(like)}. "
+            "Use the same kind of index."
+        )
+
+
 @dataclass(frozen=True)
 class Timeline:
     """The user's kind of index. A "plain" index is its counterpart for Darts."""
@@ -43,11 +51,7 @@ class Timeline:
         return getattr(self.like, "tz", None)
 
     def to_plain(self, index: Any, label: str) -> Any:
-        if _kind(index) != _kind(self.like):
-            raise ValueError(
-                f"{label} is indexed by {_kind(index)}, and the fitted `y` by {_kind(self.like)}. "
-                "Use the same kind of index."
-            )
+        require_same_kind(index, self.like, label)
         if isinstance(index, pd.PeriodIndex):
             return index.to_timestamp()
         if self.utc_offset is not None:

@@ -126,9 +126,16 @@ class PlanData(LightningDataModule):
         seed: int | None = None,
         endless: bool = False,
     ) -> DataLoader[Batch]:
-        assert self.trainer is not None
-        place = {"rank": self.trainer.global_rank, "world_size": self.trainer.world_size}
+        # Darts asks for a loader before there is a trainer, to see whether it is empty.
+        trainer = self.trainer
+        rank, world_size = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         indices = BatchIndices(
-            n_windows, batch_size, n_batches, seed=seed, endless=endless, **place
+            n_windows,
+            batch_size,
+            n_batches,
+            seed=seed,
+            endless=endless,
+            rank=rank,
+            world_size=world_size,
         )
         return DataLoader(source, None, sampler=indices, collate_fn=_unchanged, **self.options)  # type: ignore[arg-type]

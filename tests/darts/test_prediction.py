@@ -158,3 +158,10 @@ def test_the_modules_forward_follows_darts_protocol():
     trained = fitted(calendar=False)
     window = torch.tensor(waves()[-24:].to_numpy())[None]
     assert_same(trained.model(PLModuleInput(window)).prediction[0].detach(), trained.predict(6))
+
+
+def test_a_frame_in_place_of_a_series_is_told_how_to_convert(trained):
+    with pytest.raises(TypeError, match=r"`series`.*TimeSeries\.from_dataframe"):
+        model().fit(waves())
+    with pytest.raises(TypeError, match="`future_covariates`"):
+        trained.predict(3, ts(waves()), future_covariates=[waves()])

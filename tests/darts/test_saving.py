@@ -158,7 +158,10 @@ def test_a_newer_format_is_refused(trained, monkeypatch):
 def test_the_best_checkpoint_holds_the_weights_that_fit_ends_with(tmp_path):
     place = {"model_name": "run", "work_dir": str(tmp_path)}
     original = fitted(
-        fit={"val_series": ts(waves(seed=1))}, n_epochs=3, save_checkpoints=True, **place
+        fit={"val_series": ts(waves(seed=1)), "load_best": True},
+        n_epochs=3,
+        save_checkpoints=True,
+        **place,
     )
     assert_same(FreEformerModel.load_from_checkpoint(**place).predict(6), original.predict(6))
     other = model()

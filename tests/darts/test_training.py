@@ -275,7 +275,7 @@ def test_the_default_run_shows_one_bar_and_writes_nothing(tmp_path):
     code = (
         "import sys; from synthetic import *; frame = waves(); print('START', file=sys.stderr);"
         "FreEformerForecaster(24, verbose=False).fit(frame).update(frame).predict(3);"
-        "m = FreEformerModel(24).fit(ts(frame), verbose=False); m.predict(9);"
+        "fitted(); m = FreEformerModel(24).fit(ts(frame), verbose=False); m.predict(9);"
         "m.historical_forecasts(ts(frame), retrain=False); print('BAR', file=sys.stderr); m.fit(ts(frame))"
     )
     run = run_python("-c", code)

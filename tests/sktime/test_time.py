@@ -105,6 +105,8 @@ def with_stamp(row, stamp):
         (with_stamp(199, "2204-01-09"), "200 rows between.*2204"),
         (with_stamp(5, None), "Row 5 .* no time stamp"),
         (waves().rename(index=str), "pandas.to_datetime"),
+        (waves().set_axis(pd.to_timedelta(range(200), "h")), "time stamps, periods or integers"),
+        (waves()[:0], "no rows"),
     ],
 )
 def test_a_bad_stamp_is_named(y, message):

@@ -126,3 +126,13 @@ def test_a_thousand_rounds_do_not_grow_memory():
     finally:
         tracemalloc.stop()
     assert late[0] - early[0] < 100 and late[1] - early[1] < 200_000
+
+
+def test_update_predict_takes_missing_rows_as_missing_values(trained):
+    y, cv = Y[200:206], ExpandingWindowSplitter(1, 1)
+    without_row = y.drop(y.index[2])
+    pair = (
+        trained.update_predict(x, cv, update_params=False)
+        for x in (without_row, without_row.reindex(y.index))
+    )
+    pd.testing.assert_frame_equal(*pair)
