@@ -57,7 +57,12 @@ def main():
         axes.set(title=spec, xlabel="training step", ylabel="validation loss")
         axes.legend()
     figure.savefig(args.plot, dpi=90)
-    print(pd.DataFrame(rows).groupby(["task", "attention"], sort=False).mean().round(5).to_string())
+    print(
+        pd.DataFrame(rows)
+        .groupby(["task", "attention"], sort=False)
+        .mean()
+        .to_string(float_format="%.4g")
+    )
 
 
 if __name__ == "__main__":

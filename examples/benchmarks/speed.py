@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
+import accuracy
 import numpy as np
 import pandas as pd
 import protocol
@@ -58,11 +59,8 @@ def fit_etth1(name, folder, seeds):
     # The first fit of a process also imports much of torch, whatever the model.
     protocol.fit(protocol.build("dlinear", data, 96, 1, 0, n_epochs=1, batch_size=4096), data)
     for seed in seeds:
-        model = protocol.build(name, data, 96, 96, seed)
-        seconds = protocol.timed(partial(protocol.fit, model, data))[1]
-        scores = protocol.errors(
-            protocol.backtest(model, data, 96), protocol.test_windows(data, 96)
-        )
+        forecasts, seconds = accuracy.run(name, data, 96, 96, seed, 1, {})
+        scores = protocol.errors(forecasts, protocol.test_windows(data, 96))
         runs.append(scores | {"fit_s": seconds})
     return pd.DataFrame(runs).mean().to_dict()
 

@@ -40,8 +40,8 @@ def require_series(**arguments: Any) -> None:
         first = given[0] if isinstance(given, list | tuple) and given else given
         if isinstance(first, pd.DataFrame | pd.Series | np.ndarray):
             raise TypeError(
-                f"`{name}` must be a Darts TimeSeries or a list of them, got {type(first).__name__}. "
-                "Convert it with `TimeSeries.from_dataframe`, or use FreEformerForecaster."
+                f"`{name}` must be a Darts TimeSeries or a list of them. Convert the "
+                f"{type(first).__name__} with `TimeSeries.from_dataframe` or `from_values`."
             )
 
 

@@ -90,7 +90,7 @@ def test_covariates_may_have_any_scale_and_gaps():
 
 def test_future_covariates_need_reach_only_the_last_step(trained):
     assert trained.predict(2, future_covariates=ts(FUTURE[:202])) == trained.predict(12)[:2]
-    with pytest.raises(ValueError, match="has to cover.*2024-01-09 10:00"):
+    with pytest.raises(ValueError, match=r"has to cover.*2024-01-09 10:00"):
         trained.predict(3, future_covariates=ts(FUTURE[:202]))
 
 

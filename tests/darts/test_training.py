@@ -254,7 +254,7 @@ def test_ctrl_c_leaves_the_model_as_it_was():
             one.fit(ts(waves(250, seed=1)), verbose=False)
     assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     assert trained.predict(6) == before
-    with pytest.raises(ValueError, match="must be (fit|provided)"):
+    with pytest.raises(ValueError, match=r"must be (fit|provided)"):
         new.predict(6)
     interrupt.armed = False
     assert new.fit(ts(waves()), verbose=False).predict(6) == before
@@ -276,7 +276,8 @@ def test_the_default_run_shows_one_bar_and_writes_nothing(tmp_path):
         "import sys; from synthetic import *; frame = waves(); print('START', file=sys.stderr);"
         "FreEformerForecaster(24, verbose=False).fit(frame).update(frame).predict(3);"
         "fitted(); m = FreEformerModel(24).fit(ts(frame), verbose=False); m.predict(9);"
-        "m.historical_forecasts(ts(frame), retrain=False); print('BAR', file=sys.stderr); m.fit(ts(frame))"
+        "m.historical_forecasts(ts(frame), retrain=False);"
+        "print('BAR', file=sys.stderr); m.fit(ts(frame))"
     )
     run = run_python("-c", code)
     silent, bar = run.stderr.decode().partition("START\n")[2].split("BAR\n")
