@@ -36,7 +36,7 @@ def silence() -> None:
     logging.disable(logging.WARNING)
 
 
-def report(rows: list[dict], **row) -> None:
+def report(rows: list[dict], /, **row) -> None:
     """Print a result as it arrives, and keep it."""
     rows.append(row)
     cells = (f"{k}={v:.4f}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items())

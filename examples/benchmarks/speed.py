@@ -8,7 +8,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
+from multiprocessing import forkserver, get_context
 
 import accuracy
 import numpy as np
@@ -50,7 +50,7 @@ def _measure(threads, job, *arguments):
 
 def in_own_process(job, *arguments):
     """The job's figures, and the peak memory of a process that does nothing else."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
         return pool.submit(_measure, torch.get_num_threads(), job, *arguments).result()
 
 
@@ -229,6 +229,8 @@ def main():
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--models", nargs="+", default=["freeformer", "dlinear", "tide"])
     args = protocol.start(parser)
+    # A process inherits its parent's peak memory, so the parent of the measured ones starts now.
+    forkserver.ensure_running()
     for name in args.parts:
         print(f"# {name}: {parts[name].__doc__}")
         for row in parts[name](args):
