@@ -31,7 +31,7 @@ def basis_matrices(basis: str | ArrayLike, length: int) -> tuple[Matrix, Matrix]
     real basis is ordered from coarse to fine, and its branches are the two halves.
     """
     if not isinstance(basis, str):
-        matrix = np.asarray(basis, dtype=np.float64)
+        matrix: Matrix = np.asarray(basis, dtype=np.float64)
     elif basis == "fourier":
         return _fourier(length)
     else:
