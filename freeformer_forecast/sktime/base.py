@@ -14,6 +14,7 @@ from sklearn.utils import Tags, TargetTags
 from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
 from sktime.utils.validation.forecasting import check_fh
 
+from freeformer_forecast.config import check_variates
 from freeformer_forecast.darts import FreEformerModel, saving
 from freeformer_forecast.files import staged
 from freeformer_forecast.sktime import frames
@@ -69,6 +70,9 @@ class CarefulForecaster(BaseForecaster):
         )
 
     def _check_X_y(self, X: Any = None, y: Any = None, **options: Any) -> tuple[Any, ...]:
+        if getattr(y, "ndim", 1) > 1:
+            # sktime's own check of a very wide frame takes long, so the limit comes first.
+            check_variates(y.shape[1])
         tidy_y = frames.numeric_targets(frames.in_time_order(y, "`y`"))
         tidy_X = frames.in_time_order(X, "`X`")
         inner_X, inner_y, *schemas = super()._check_X_y(X=tidy_X, y=tidy_y, **options)

@@ -154,3 +154,9 @@ def test_without_quantiles_the_interval_tag_is_off():
     assert not forecaster().get_tag("capability:pred_int")
     with pytest.raises(ValueError, match="between 0 and 1"):
         forecaster(quantiles=[10, 90]).fit(waves())
+
+
+def test_the_variate_limit_comes_before_any_work_on_the_columns():
+    text = pd.DataFrame(np.full((40, 5001), "no number", dtype=object))
+    with pytest.raises(ValueError, match="limit of 5,000"):
+        forecaster().fit(text)
