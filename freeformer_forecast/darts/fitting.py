@@ -17,7 +17,7 @@ from pytorch_lightning.callbacks import ProgressBar
 from freeformer_forecast.darts.base import ModelBase
 from freeformer_forecast.darts.console import TrainingBar, quiet_lightning
 from freeformer_forecast.darts.module import FreEformerModule
-from freeformer_forecast.darts.tables import KINDS, Reader, no_facts, require_series
+from freeformer_forecast.darts.tables import Reader, no_facts, require_series
 from freeformer_forecast.darts.training_data import SampleBatches, TrainingSet, read_training_set
 from freeformer_forecast.nn.calendar import Cycles
 from freeformer_forecast.nn.outputs import Poisson, Quantiles
@@ -41,7 +41,7 @@ class Fitting(ModelBase):
 
     @wraps(ModelBase.fit)
     def fit(self, *args: Any, **kwargs: Any) -> Self:
-        require_series(**dict(zip(KINDS[:3], args, strict=False)) | kwargs)
+        require_series(args, kwargs)
         with self._all_or_nothing():
             return super().fit(*args, **kwargs)
 

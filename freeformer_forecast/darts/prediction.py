@@ -29,7 +29,7 @@ from freeformer_forecast.darts.inference_data import (
     read_inference_set,
 )
 from freeformer_forecast.darts.rolling import Request
-from freeformer_forecast.darts.tables import KINDS, Reader, require_series
+from freeformer_forecast.darts.tables import Reader, require_series
 from freeformer_forecast.nn.outputs import Quantiles
 from freeformer_forecast.training.loading import inference_batch_size
 from freeformer_forecast.training.windows import Array, Batch
@@ -44,7 +44,7 @@ _ONE_AT_A_TIME = threading.RLock()
 class Prediction(ModelBase):
     @wraps(ModelBase.predict)
     def predict(self, n: int, *args: Any, **kwargs: Any) -> Any:
-        require_series(**dict(zip(KINDS[:3], args, strict=False)) | kwargs)
+        require_series(args, kwargs)
         # Without Darts' wrapper, which reseeds torch for every thread even if nothing is drawn.
         return ModelBase.predict.__wrapped__(self, n, *args, **kwargs)
 

@@ -28,23 +28,21 @@ def forecast(
 ) -> Tensor:
     """(samples, batch, n, columns). For MC dropout, ``network`` is in training mode."""
     n, samples, output = request.n, request.num_samples, network.output
-
-    def draw(parameters: Tensor) -> Tensor:
-        if likelihood is None or request.parameters:
-            return output.point(parameters)
-        return likelihood.sample(as_darts_output(likelihood, parameters))
-
     # Paths differ inside the network only with dropout, or once samples are fed back.
     branches = request.mc_dropout or (likelihood is not None and n > request.roll_size)
     if samples > 1 and branches:
         tiled = (None if x is None else x.repeat(samples, *[1] * (x.ndim - 1)) for x in batch)
         batch = Batch(*tiled)  # type: ignore[arg-type]
     copies = 1 if branches else samples
-    chunks = list(
-        _roll(
-            network, batch, request, lambda x: draw(x.repeat(copies, 1, 1, 1) if copies > 1 else x)
-        )
-    )
+
+    def draw(parameters: Tensor) -> Tensor:
+        if copies > 1:
+            parameters = parameters.repeat(copies, 1, 1, 1)
+        if likelihood is None or request.parameters:
+            return output.point(parameters)
+        return likelihood.sample(as_darts_output(likelihood, parameters))
+
+    chunks = list(_roll(network, batch, request, draw))
     if likelihood is not None and request.parameters:
         parameters = torch.cat(list(_widened(output, [chunk for chunk, _ in chunks])), 1)
         result = likelihood.predict_likelihood_parameters(as_darts_output(likelihood, parameters))

@@ -34,9 +34,9 @@ def describe(kind: str, number: int, count: int) -> str:
     return f"`{kind}`" if count == 1 else f"`{kind}[{number}]`"
 
 
-def require_series(**arguments: Any) -> None:
+def require_series(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Darts takes a frame for a list of series, and fails on it with a KeyError."""
-    for name, given in arguments.items():
+    for name, given in (dict(zip(KINDS[:3], args, strict=False)) | kwargs).items():
         first = given[0] if isinstance(given, list | tuple) and given else given
         if isinstance(first, pd.DataFrame | pd.Series | np.ndarray):
             raise TypeError(
@@ -70,9 +70,23 @@ def values_of(series: TimeSeries, rows: slice = slice(None)) -> Array:
     return np.asarray(values, dtype=np.float32 if values.itemsize <= 4 else np.float64)
 
 
-def require_values(values: Array, names: Sequence[str], label: str) -> None:
+def refuse_infinite(values: Array, index: pd.Index, columns: Any, label: str) -> None:
+    if (infinite := np.isinf(values)).any():
+        row, column = np.argwhere(infinite)[0]
+        raise ValueError(
+            f"Column {columns[column]!r} of {label} is {values[row, column]} at {index[row]}. "
+            "Use NaN for a missing value."
+        )
+
+
+def empty_columns(values: Array) -> Array:
+    """The positions of the columns with no value. The last row rules out most at no cost."""
     suspects = np.flatnonzero(np.isnan(values[-1]))
-    if (empty := suspects[np.isnan(values[:, suspects]).all(0)]).size:
+    return suspects[np.isnan(values[:, suspects]).all(0)]
+
+
+def require_values(values: Array, names: Sequence[str], label: str) -> None:
+    if (empty := empty_columns(values)).size:
         raise ValueError(
             f"Column {names[empty[0]]!r} of {label} has no value at all. Drop it, or fill it in."
         )
@@ -114,12 +128,7 @@ class Reader:
         """The values on ``rows``, with NaN where those lie outside the series."""
         first, stop = (min(max(row, 0), len(series)) for row in (rows.start, rows.stop))
         values = values_of(series, slice(first, stop))
-        if (infinite := np.isinf(values)).any():
-            row, column = np.argwhere(infinite)[0]
-            raise ValueError(
-                f"Column {series.components[column]!r} of {label} is {values[row, column]} at "
-                f"{stamps(series)[first + row]}. Use NaN for a missing value."
-            )
+        refuse_infinite(values, stamps(series)[first:stop], series.components, label)
         values = np.ascontiguousarray(values if order is None else values[:, order])
         return pad_rows(values, min(max(-rows.start, 0), len(rows)), len(rows))
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype, is_object_dtype, is_string_dtype
 
-from freeformer_forecast.sktime.frames import as_numbers, by_name, refuse_infinite
+from freeformer_forecast.darts.tables import refuse_infinite
+from freeformer_forecast.sktime.frames import as_numbers, by_name
 from freeformer_forecast.training.windows import Array
 
 MAX_CATEGORIES = 500

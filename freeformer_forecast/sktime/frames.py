@@ -8,7 +8,6 @@ import pandas as pd
 from pandas.api.types import is_float_dtype, is_integer_dtype, is_numeric_dtype
 
 from freeformer_forecast.darts.columns import column_mismatch
-from freeformer_forecast.training.windows import Array
 
 
 def in_time_order(data: Any, label: str) -> Any:
@@ -89,15 +88,6 @@ def by_name(frame: pd.DataFrame, columns: pd.Index, label: str) -> pd.DataFrame:
     ):
         return frame.set_axis(columns, axis=1)
     raise column_mismatch(label, columns, frame.columns)
-
-
-def refuse_infinite(values: Array, index: pd.Index, columns: Any, label: str) -> None:
-    if (infinite := np.isinf(values)).any():
-        row, column = np.argwhere(infinite)[0]
-        raise ValueError(
-            f"Column {columns[column]!r} of {label} is {values[row, column]} at {index[row]}. "
-            "Use NaN for a missing value."
-        )
 
 
 def instances(index: pd.Index) -> Iterator[tuple[tuple[Hashable, ...], slice]]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from freeformer_forecast.darts.tables import empty_columns
 from freeformer_forecast.sktime.timeline import Timeline
 from freeformer_forecast.training.windows import Array
 
@@ -67,11 +68,8 @@ class History:
             return self
         kept = values[-length:].copy()
         # A sensor that has been silent for longer than this keeps its last value as its level.
-        suspects = np.flatnonzero(np.isnan(kept[-1]))
-        silent = suspects[np.isnan(kept[:, suspects]).all(0)]
-        kept[0, silent] = (
-            pd.DataFrame(values[:, silent]).ffill().to_numpy()[-1] if len(silent) else 0
-        )
+        if (silent := empty_columns(kept)).size:
+            kept[0, silent] = pd.DataFrame(values[:, silent]).ffill().to_numpy()[-1]
         features = self.features and self.features.within(times[-length])
         features = features and Rows(features.times.copy(deep=True), features.values.copy())
         return replace(self, targets=Rows(times[-length:].copy(deep=True), kept), features=features)

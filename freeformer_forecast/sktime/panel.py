@@ -10,7 +10,7 @@ from darts import TimeSeries
 from sktime.forecasting.base import ForecastingHorizon
 
 from freeformer_forecast.config import MAX_FORECAST_STEPS, check_count, check_variates
-from freeformer_forecast.darts.tables import require_values
+from freeformer_forecast.darts.tables import refuse_infinite, require_values
 from freeformer_forecast.sktime import frames
 from freeformer_forecast.sktime.features import Features
 from freeformer_forecast.sktime.history import History, Rows, on_grid
@@ -69,7 +69,7 @@ class Panel:
         y = frames.by_name(y, self.columns, "`y`")
         values = y.to_numpy()
         values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
-        frames.refuse_infinite(values, y.index, self.columns, "`y`")
+        refuse_infinite(values, y.index, self.columns, "`y`")
         features, histories = self._split_features(X, may_omit_past=False), dict(self.histories)
         for key, targets in self._split(y.index, values, "y").items():
             label = frames.describe("y", key)

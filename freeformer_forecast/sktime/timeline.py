@@ -83,9 +83,8 @@ class Timeline:
     def between(self, first: Any, last: Any, rows_given: int, label: str) -> Any:
         """The grid from one plain stamp up to another."""
         first, last = (int(x) if isinstance(self.step, int) else x for x in (first, last))
-        if (last - first) / (
-            first + self.step - first
-        ) > MAX_EMPTY_ROWS + MAX_EMPTY_SHARE * rows_given:
+        one_step = (first + self.step) - first
+        if (last - first) / one_step > MAX_EMPTY_ROWS + MAX_EMPTY_SHARE * rows_given:
             ends = self.from_plain(pd.Index([first, last]))
             raise ValueError(
                 f"{label} has {rows_given} rows between {ends[0]} and {ends[1]}, which leaves "
