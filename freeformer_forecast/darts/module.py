@@ -25,7 +25,7 @@ from freeformer_forecast.training.windows import Batch
 
 logger = get_logger(__name__)
 
-# Logging a value costs Lightning a tenth of a small network's step.
+# Logging goes through Lightning's bookkeeping, so a small network does not do it every step.
 LOG_EVERY = 10
 
 

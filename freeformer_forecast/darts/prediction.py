@@ -34,7 +34,7 @@ from freeformer_forecast.nn.outputs import Quantiles
 from freeformer_forecast.training.loading import inference_batch_size
 from freeformer_forecast.training.windows import Array, Batch
 
-# Below this, moving the network to a GPU takes longer than the forecast.
+# A small forecast stays on the CPU, which spares a Trainer. The threshold is an estimate.
 TOKENS_WORTH_A_GPU = 50_000
 _PREDICT_HOOKS = [name for name in vars(Callback) if name.startswith("on_predict")]
 # Sampling seeds torch's one generator, and a Trainer changes the module.

@@ -95,8 +95,9 @@ class FutureCovariates(nn.Module):
     ) -> None:
         super().__init__()
         self.lookback = lookback
-        mean_and_last = [torch.full((lookback,), 1 / lookback), torch.eye(lookback)[-1]]
-        self.register_buffer("probes", torch.stack(mean_and_last), False)
+        mean_and_last = torch.zeros(2, lookback)
+        mean_and_last[0], mean_and_last[1, -1] = 1 / lookback, 1
+        self.register_buffer("probes", mean_and_last, False)
         self.standardise = Standardiser(n_columns)
         # A step sees its own covariates, those of the step before, and those at the origin.
         self.embed = nn.Linear(3 * n_columns + n_calendar_features, STEP_WIDTH)
@@ -127,7 +128,7 @@ class FutureCovariates(nn.Module):
 
     def summarise(self, window: Tensor, features: StepFeatures) -> tuple[Tensor, Tensor]:
         """How the window moved with each feature, and a context for the head."""
-        # One product also gives the features' mean and last values, and is quicker than three.
+        # One product also gives the features' mean and last values.
         probes = self.probes.expand(window.shape[0], -1, -1)
         products = torch.cat([window / self.lookback, probes], 1) @ features.past
         response, mean, last = products.split([window.shape[1], 1, 1], 1)

@@ -149,9 +149,9 @@ class EnhancedMultiheadAttention(Adapter, nn.MultiheadAttention):
         if weights is not None:
             weights = weights.mean(1) if average_attn_weights else weights
             weights = weights if is_batched else weights[0]
-        return output.transpose(0, 1) if time_first else output if is_batched else output[
-            0
-        ], weights
+        if time_first:
+            output = output.transpose(0, 1)
+        return output if is_batched else output[0], weights
 
 
 class EnhancedFullAttention(Adapter):

@@ -72,8 +72,9 @@ def enhance_attention(network: Network, example_inputs: Any, include: Filter = "
             # With this flag set, TransformerEncoderLayer runs a fused kernel and never calls it.
             layer._qkv_same_embed_dim = False
     for encoder in network.modules():
-        has_adapter = any(isinstance(layer, Adapter) for layer in encoder.modules())
-        if isinstance(encoder, nn.TransformerEncoder) and has_adapter:
+        if not isinstance(encoder, nn.TransformerEncoder):
+            continue
+        if any(isinstance(layer, Adapter) for layer in encoder.modules()):
             encoder.use_nested_tensor = False
     return network
 
