@@ -12,7 +12,7 @@ from freeformer_forecast.nn.normalisation import fill_gaps
 from freeformer_forecast.training.loss import step_weights
 from freeformer_forecast.training.windows import Array, Batch, Windows, moments
 
-PENALTIES = (100.0, 10.0, 1.0, 1e-1, 1e-2, 1e-3)
+PENALTIES = (1e4, 100.0, 10.0, 1.0, 1e-1, 1e-2, 1e-3)
 FOLDS = 4
 MAX_ROWS = 2**17
 MAX_CELLS = 2**26
@@ -112,8 +112,11 @@ def _summarise(network: FreEformer, windows: Windows, runs: list[Array]) -> _Fol
 def _ridge(folds: list[_Fold]) -> Tensor:
     """Weighted ridge coefficients, with the penalty that forecasts held-out stretches best.
 
-    The strongest penalty leaves the last value repeated, which is right for a random walk.
+    The strongest penalty leaves the last value repeated, which is right for a random walk. Older
+    steps are penalised more, so a long look-back on little data can still use its recent ones.
     """
+    age = torch.arange(len(folds[0].gram), 0.0, -1)
+    age /= age.mean()
 
     def solutions(parts: list[_Fold], penalties: Sequence[float]) -> Iterator[Tensor]:
         gram, product, step_weight = (
@@ -123,7 +126,7 @@ def _ridge(folds: list[_Fold]) -> Tensor:
         product *= step_weight.mean() / step_weight.clamp(min=1e-12)
         for penalty in penalties:
             damped = gram.clone()
-            damped.diagonal().add_(penalty * gram.diagonal().mean() + 1e-12)
+            damped.diagonal().add_(penalty * age * gram.diagonal().mean() + 1e-12)
             yield torch.cholesky_solve(product, torch.linalg.cholesky(damped))
 
     errors = torch.zeros(len(PENALTIES))
