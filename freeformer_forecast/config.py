@@ -15,6 +15,9 @@ MAX_LOOKBACK = 4_096
 MAX_HORIZON = 20_000
 MAX_FORECAST_STEPS = 1_000_000
 
+# Wider data has few windows in a batch, and often few days in all.
+NARROW_VARIATES = 48
+
 POLYNOMIAL_BASES = ("legendre", "chebyshev", "laguerre")
 WAVELET_FAMILIES = ("haar", "db", "sym", "coif", "dmey")
 ATTENTIONS = ("enhanced", "softmax")

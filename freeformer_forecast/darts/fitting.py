@@ -130,6 +130,7 @@ class Fitting(ModelBase):
         options = dataloader_kwargs or {}
         training = self._batches(train_dataset)
         summary = training if isinstance(training, Windows) else self._summary(training)
+        is_new = self.model is None
         self._plan: Plan = make_plan(
             training,
             None if val_dataset is None else self._batches(val_dataset),
@@ -137,8 +138,8 @@ class Fitting(ModelBase):
             epochs=self._given_epochs(trainer, epochs),
             batch_size=options.get("batch_size", self._given_batch_size),
             is_primed=self.pl_module_params["form"]["additions"] and self.likelihood is None,
+            is_new=is_new,
         )
-        is_new = self.model is None
         if is_new:
             self._learn_facts(summary)
         else:
@@ -156,7 +157,7 @@ class Fitting(ModelBase):
             calibrate(module.network, summary, first=is_new)
         if is_new:
             prime(module.network, plan.training if isinstance(plan.training, Windows) else summary)
-        module.selection = WeightSelection(plan, module.recipe)
+        module.selection = WeightSelection(module.network, plan, module.recipe)
         return setup | {"datamodule": PlanData(plan, module.selection, options)}
 
     def _batches(self, dataset: TorchTrainingDataset) -> Windows | SampleBatches:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torchmetrics import MetricCollection
 
+from freeformer_forecast.darts.formats import FORMAT_VERSION, migrate_checkpoint
 from freeformer_forecast.darts.likelihoods import as_darts_output, output_for
 from freeformer_forecast.darts.rolling import Request, forecast
 from freeformer_forecast.darts.tables import Facts
@@ -121,7 +122,11 @@ class FreEformerModule(PLForecastingModule):
     def _default_optimiser(self, params: Any, **options: Any) -> Optimizer:
         # Lightning cannot clip a fused optimiser's gradients under mixed precision.
         fused = "mixed" not in self.trainer.precision
-        return optimisation.default_optimiser(self.network, self.recipe, options, fused=fused)
+        assert self.selection is not None
+        n_windows = len(self.selection.plan.training)
+        return optimisation.default_optimiser(
+            self.network, self.recipe, options, n_windows=n_windows, fused=fused
+        )
 
     def configure_optimizers(self) -> Any:
         configured = super().configure_optimizers()
@@ -166,7 +171,12 @@ class FreEformerModule(PLForecastingModule):
     def supports_probabilistic_prediction(self) -> bool:
         return self.likelihood is not None or self.network.config.dropout > 0
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["format_version"] = FORMAT_VERSION
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrate_checkpoint(checkpoint)
         super().on_load_checkpoint(checkpoint)
         if self._trainer is None:
             self.train_criterion = copy.deepcopy(self.criterion)

@@ -14,17 +14,8 @@ from darts.utils.serialization import add_safe_globals
 from darts.utils.serialization.torch import load_ckpt_safely, load_wrapper_safely
 
 from freeformer_forecast.darts.base import ModelBase
+from freeformer_forecast.darts.formats import FORMAT_VERSION, check_format
 from freeformer_forecast.files import staged
-
-FORMAT_VERSION = 1
-
-
-def check_format(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This model was saved in format {version}, by a newer freeformer_forecast. This one "
-            f"reads formats up to {FORMAT_VERSION}. Upgrade the package."
-        )
 
 
 def _checkpoint_of(path: Path) -> Path:

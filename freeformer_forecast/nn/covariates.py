@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from freeformer_forecast.nn.analogues import Analogues
+from freeformer_forecast.nn.dropout import Dropout
+from freeformer_forecast.nn.gates import Gate
 from freeformer_forecast.nn.normalisation import Standardiser, fill_gaps, observed_mask
 
 STEP_WIDTH = 32
@@ -77,11 +80,10 @@ class FutureCovariates(nn.Module):
     """A small network for each step, over that step's covariates and its place in the calendar.
 
     A step sees no covariate from a later step, so asking for more steps never changes the earlier
-    ones. The features act in two ways: through a fixed effect for each variate, and through gates
-    that each window sets, which add to the forecast and scale it.
+    ones. The features act in three ways: through a fixed effect for each variate, through gates
+    that each window sets, which add to the forecast and scale it, and by finding analogues.
     """
 
-    GATE_GAIN = 0.3
     probes: Tensor
 
     def __init__(
@@ -92,6 +94,7 @@ class FutureCovariates(nn.Module):
         head_width: int,
         n_outputs: int,
         n_calendar_features: int,
+        dropout: float,
     ) -> None:
         super().__init__()
         self.lookback = lookback
@@ -108,7 +111,9 @@ class FutureCovariates(nn.Module):
         self.deepen = nn.Linear(STEP_WIDTH, STEP_WIDTH)
         self.effect = zero_linear(STEP_WIDTH, n_variates)
         self.context = zero_linear(3 * STEP_WIDTH, head_width)
-        self.gates = zero_linear(head_width + STEP_WIDTH, (n_outputs + 1) * STEP_WIDTH)
+        self.gates = Gate(head_width + STEP_WIDTH, (n_outputs + 1) * STEP_WIDTH, bias=False)
+        self.analogues = Analogues(STEP_WIDTH, lookback, head_width)
+        self.dropout = Dropout(dropout)
 
     def forward(self, values: Tensor, waves: Tensor | None) -> StepFeatures:
         """Encode (batch, look-back + horizon, columns), with the calendar's waves if it has any."""
@@ -120,6 +125,10 @@ class FutureCovariates(nn.Module):
             self._encode(torch.cat([x[:, steps] for x in inputs], -1))
             for steps in (slice(self.lookback), slice(self.lookback, None))
         )
+        if self.training:
+            # A window loses the same features at every step, so its steps stay comparable.
+            kept = self.dropout(torch.ones_like(past[:, :1]))
+            past, future = past * kept, future * kept
         return StepFeatures(past, future, (self.effect(past).mT, self.effect(future).mT))
 
     def _encode(self, inputs: Tensor) -> Tensor:
@@ -136,11 +145,17 @@ class FutureCovariates(nn.Module):
         return response, self.context(summary)
 
     def adjust(
-        self, outputs: Tensor, hidden: Tensor, response: Tensor, features: StepFeatures
+        self,
+        outputs: Tensor,
+        hidden: Tensor,
+        response: Tensor,
+        residual: Tensor,
+        features: StepFeatures,
     ) -> Tensor:
-        """Apply the gates to ``outputs`` (batch, variates, outputs, horizon)."""
-        gates = self.GATE_GAIN * self.gates(torch.cat([hidden, response], -1))
+        """Apply the gates and the analogues to ``outputs`` (batch, variates, outputs, horizon)."""
+        gates = self.gates(torch.cat([hidden, response], -1))
         by_step = gates.reshape(gates.shape[0], -1, STEP_WIDTH) @ features.future.mT
         by_step = by_step.unflatten(1, (outputs.shape[1], -1))
-        center = outputs[:, :, :1] * (1 + by_step[:, :, -1:])
+        borrowed = self.analogues(features.past, features.future, residual, hidden)
+        center = outputs[:, :, :1] * (1 + by_step[:, :, -1:]) + borrowed.unsqueeze(2)
         return torch.cat([center, outputs[:, :, 1:]], 2) + by_step[:, :, :-1]

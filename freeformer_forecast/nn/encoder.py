@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from freeformer_forecast.config import NetworkConfig
+from freeformer_forecast.config import NARROW_VARIATES, NetworkConfig
 from freeformer_forecast.nn.attention import EnhancedAttention
 from freeformer_forecast.nn.dropout import Dropout
 
@@ -31,9 +31,15 @@ class Block(nn.Module):
         self.down = nn.Linear(inner, width)
         self.feed_forward_norm = nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
+        # Many variates together tell which day it is, and the network would learn days by heart.
+        is_wide = config.additions and n_variates > NARROW_VARIATES
+        self.isolation = Dropout(min(0.5, 5 * config.dropout)) if is_wide else None
 
     def forward(self, tokens: Tensor, qkv: Tensor) -> Tensor:
-        tokens = self.attention_norm(tokens + self.dropout(self.attention.attend(qkv)))
+        attended = self.dropout(self.attention.attend(qkv))
+        if self.training and self.isolation is not None:
+            attended = attended * self.isolation(torch.ones_like(attended[..., :1]))
+        tokens = self.attention_norm(tokens + attended)
         inner = self.dropout(F.gelu(self.up(tokens)))
         return self.feed_forward_norm(tokens + self.dropout(self.down(inner)))
 

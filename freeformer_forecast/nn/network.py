@@ -14,12 +14,15 @@ from freeformer_forecast.nn.covariates import (
     zero_linear,
 )
 from freeformer_forecast.nn.dropout import Dropout
+from freeformer_forecast.nn.gates import Gate
 from freeformer_forecast.nn.normalisation import WindowNorm, fill_gaps
 from freeformer_forecast.nn.outputs import Output
 from freeformer_forecast.nn.spectral import SpectralMixer
 
 # Adam moves every weight at about one pace, and a cycle has much further to go than the others.
 CYCLE_GAIN = 10.0
+# A shorter window says too little about how strong its cycles are.
+GATED_LOOKBACK = 24
 
 
 class FreEformer(nn.Module):
@@ -74,6 +77,8 @@ class FreEformer(nn.Module):
         self.lookback = lookback = config.input_chunk_length
         self.horizon = horizon = config.horizon
         self.cycles = cycles
+        self.mirrors = False
+        """In training, negate half the windows on the way in and out, to learn no drift."""
         self.output = output or Output()
         n_outputs, context_width = self.output.n_parameters, d_model + config.head_width
 
@@ -82,6 +87,9 @@ class FreEformer(nn.Module):
         self.dropout = Dropout(dropout)
         self.head = nn.Linear(config.head_width, n_outputs * horizon)
         self.linear_path = zero_linear(lookback, horizon) if additions else None
+        # Future covariates bring gates of their own.
+        is_gated = additions and lookback >= GATED_LOOKBACK and not n_future_covariates
+        self.gate = Gate(config.head_width, 3, bias=False) if is_gated and cycles else None
         self.identity = nn.Parameter(torch.zeros(n_variates, context_width)) if additions else None
         self.gap_context = zero_linear(lookback, context_width) if learn_gaps else None
 
@@ -99,7 +107,13 @@ class FreEformer(nn.Module):
             )
         if n_future_covariates:
             self.future = FutureCovariates(
-                n_future_covariates, n_variates, lookback, config.head_width, n_outputs, n_waves
+                n_future_covariates,
+                n_variates,
+                lookback,
+                config.head_width,
+                n_outputs,
+                n_waves,
+                config.dropout,
             )
         if n_static_covariates:
             self.static = StaticCovariates(n_static_covariates, context_width)
@@ -166,12 +180,16 @@ class FreEformer(nn.Module):
             contexts.append(past_context)
 
         inputs = self.norm.apply_affine(residual)
+        signs = None
+        if self.training and self.mirrors:
+            signs = torch.empty_like(inputs[:, :1, :1]).bernoulli_().mul_(2).sub_(1)
+        signed = inputs if signs is None else inputs * signs
         context = _total(contexts)
         if context is None:
-            hidden = self.mixer(inputs)
+            hidden = self.mixer(signed)
         else:
             for_tokens, for_head = context.tensor_split([self.config.d_model], -1)
-            hidden = self.mixer(inputs, for_tokens) + for_head
+            hidden = self.mixer(signed, for_tokens) + for_head
         if self.future is not None:
             response, future_context = self.future.summarise(window, steps)
             hidden = hidden + future_context
@@ -183,7 +201,15 @@ class FreEformer(nn.Module):
         else:
             hidden = self.dropout(hidden)
             raw = self.head(hidden)
-            location = raw[..., : self.horizon] + self.linear_path(inputs)
+            location = raw[..., : self.horizon]
+            if signs is not None:
+                location = location * signs
+            linear = self.linear_path(inputs)
+            location = location + linear
+            if self.gate is not None and known_future is not None:
+                parts = (known_future, linear, inputs[..., -1:])
+                for part, factor in zip(parts, self.gate(hidden).split(1, -1), strict=True):
+                    location = torch.addcmul(location, part, factor)
         location = self.norm.undo_affine(location)
         if known_future is not None:
             location = location + known_future
@@ -193,7 +219,7 @@ class FreEformer(nn.Module):
         raw = torch.cat([location, raw[..., self.horizon :]], -1) if several else location
         raw = raw.unflatten(-1, (-1, self.horizon))
         if self.future is not None:
-            raw = self.future.adjust(raw, hidden, response, steps)
+            raw = self.future.adjust(raw, hidden, response, residual, steps)
 
         center, scale = frame.center.unsqueeze(-1), frame.scale.unsqueeze(-1)
         forecast = self.output(raw.mT.to(center.dtype), center, scale).transpose(1, 2)

@@ -15,7 +15,7 @@ from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
 from sktime.utils.validation.forecasting import check_fh
 
 from freeformer_forecast.config import check_variates
-from freeformer_forecast.darts import FreEformerModel, saving
+from freeformer_forecast.darts import FreEformerModel, formats
 from freeformer_forecast.files import staged
 from freeformer_forecast.sktime import frames
 from freeformer_forecast.sktime.panel import Panel
@@ -151,11 +151,11 @@ class CarefulForecaster(BaseForecaster):
             raise ValueError(f"{serial} is truncated, or is no saved forecaster.") from error
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"format_version": saving.FORMAT_VERSION}
+        return self.__dict__ | {"format_version": formats.FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        saving.check_format(self.__dict__.pop("format_version"))
+        formats.check_format(self.__dict__.pop("format_version"))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted

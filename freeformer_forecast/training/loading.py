@@ -8,6 +8,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
+from freeformer_forecast.nn.covariates import STEP_WIDTH
 from freeformer_forecast.training.plan import Plan
 from freeformer_forecast.training.selection import WeightSelection
 from freeformer_forecast.training.windows import Array, Batch, BatchSource, Windows
@@ -18,7 +19,9 @@ MAX_CELLS = 2**24
 
 
 def inference_batch_size(windows: Windows) -> int:
-    cells = windows.n_columns * windows.shape.length
+    # A few tensors of features are alive for each step that has future covariates.
+    features = 0 if windows.future_covariates is None else 4 * STEP_WIDTH
+    cells = (windows.n_columns + features) * windows.shape.length
     return max(1, min(INFERENCE_TOKENS // windows.n_variates, MAX_CELLS // cells))
 
 
@@ -102,7 +105,7 @@ class PlanData(LightningDataModule):
         source = plan.training if plan.refit is None else plan.refit
 
         def n_windows() -> int:
-            return len(plan.training if self.selection.refit_from is None else source)
+            return len(plan.training if self.selection.search.refit_from is None else source)
 
         return self._loader(
             source, n_windows, self.batch_size, n_batches, self.seed, plan.is_automatic

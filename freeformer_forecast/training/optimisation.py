@@ -7,22 +7,26 @@ from torch import nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from freeformer_forecast.config import NARROW_VARIATES
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.attention import LearnedTerm
 
 RATE = 4e-3
 COVARIATE_RATE = 8e-3
-REFERENCE_VARIATES = 48
 REFERENCE_WIDTH = 32
 REFERENCE_LOOKBACK = 96
-# The learned attention starts as unit noise, which a short fit must be able to undo.
+# The learned attention starts as unit noise, which a short fit must be able to undo. Over many
+# variates the noise averages out, and there are too many pairs to learn that fast.
 LEARNED_TERM_BOOST = 10
 WARM_UP_STEPS = 10
+# Covariates let the network tell windows apart and learn them by heart, the sooner the fewer.
+COVARIATE_DECAY = 0.5
+REFERENCE_WINDOWS = 6_000
 PAPER_RATE = 1e-4
 
 
 def default_optimiser(
-    network: FreEformer, recipe: str, options: dict[str, Any], *, fused: bool
+    network: FreEformer, recipe: str, options: dict[str, Any], *, n_windows: int, fused: bool
 ) -> Optimizer:
     """The recipe's optimiser. ``options`` override its arguments."""
     trained = [weight for weight in network.parameters() if weight.requires_grad]
@@ -33,9 +37,12 @@ def default_optimiser(
     rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
     rate *= min(1, REFERENCE_LOOKBACK / network.lookback) ** 0.75
     # A batch of wide data holds few windows, so its gradient is noisy.
-    rate *= min(1, max(0.5, (REFERENCE_VARIATES / network.n_variates) ** 0.5))
-    settings = {"lr": rate, "betas": (0.9, 0.99), "fused": fused} | options
-    if "lr" in options:
+    rate *= min(1, max(0.5, (NARROW_VARIATES / network.n_variates) ** 0.5))
+    settings: dict[str, Any] = {"lr": rate, "betas": (0.9, 0.99), "fused": fused}
+    if network.future is not None:
+        settings["weight_decay"] = COVARIATE_DECAY * min(1, REFERENCE_WINDOWS / n_windows)
+    settings |= options
+    if "lr" in options or network.n_variates > NARROW_VARIATES:
         return AdamW(trained, **settings)
     boosted = {module.logits for module in network.modules() if isinstance(module, LearnedTerm)}
     groups: list[dict[str, Any]] = [{"params": [w for w in trained if w not in boosted]}]

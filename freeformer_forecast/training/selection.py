@@ -1,27 +1,28 @@
 """Choose the weights that a fit ends with."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.training.loss import DIVERGED
 from freeformer_forecast.training.plan import REFIT_SHARE, SEARCH_EPOCHS, Plan
+from freeformer_forecast.training.search import Search
 
 REFIT_RATE = 0.6
 # The average spans this share of the steps so far.
 AVERAGED_SHARE = 0.15
 LONGEST_AVERAGE = 1_000
-# The search ends once its latest third has gained less than this share of the loss.
-LEAST_GAIN = 0.002
-PATIENCE = 3
 # About how far the loss on one stretch of data strays by luck, as a share.
 NOISE = 0.3
 # About what the network gains over its linear start, before any data is seen.
 TYPICAL_GAIN = 0.05
-PAPER_PATIENCE = 8
+# Telling rises from falls has to gain this share of what luck could.
+ASYMMETRY_TOLL = 0.2
 
 
 def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
@@ -36,39 +37,33 @@ class WeightSelection(Callback):
     so that the newest observations inform the weights too.
     """
 
-    _SAVED = ("averaged", "best", "start", "losses", "refit_from")
+    _SAVED = ("averaged", "best", "start")
 
-    def __init__(self, plan: Plan, recipe: str) -> None:
-        self.plan, self.is_paper = plan, recipe == "paper"
+    def __init__(self, network: FreEformer, plan: Plan, recipe: str) -> None:
+        self.network, self.plan, self.is_paper = network, plan, recipe == "paper"
+        self.search = Search()
+        if plan.mirrors and plan.stretches:
+            self.search = Search(
+                is_mirroring=True, toll=ASYMMETRY_TOLL * NOISE / plan.stretches**0.5
+            )
         self.live: list[Tensor] = []
         self.averaged: list[Tensor] = []
         self.best: list[Tensor] = []
         self.start: list[Tensor] = []
-        self.losses: list[float] = []
-        self.refit_from: int | None = None
         self._set_aside: list[Tensor] = []
 
     @property
     def rate_factor(self) -> float:
         """The sooner the search overfitted, the less the refit may move."""
-        if self.refit_from is None:
+        if self.search.refit_from is None:
             return 1.0
-        return REFIT_RATE * min(1, (self._best_epochs + 1) / 4)
-
-    @property
-    def _best_epochs(self) -> int:
-        return min(range(len(self.losses)), key=self.losses.__getitem__, default=0)
+        return REFIT_RATE * min(1, (self.search.best_epochs + 1) / 4)
 
     @property
     def _has_stalled(self) -> bool:
         if self.is_paper:
-            recent, gain = PAPER_PATIENCE, 0.0
-        elif self.plan.is_automatic:
-            recent, gain = max(PATIENCE, len(self.losses) // 3), LEAST_GAIN
-        else:
-            return False
-        earlier = min(self.losses[:-recent], default=None)
-        return earlier is not None and min(self.losses[-recent:]) >= earlier - gain * abs(earlier)
+            return self.search.has_stalled_as_published
+        return self.plan.is_automatic and self.search.has_stalled
 
     def _snapshot(self) -> list[Tensor]:
         return [weight.clone() for weight in self.live]
@@ -89,6 +84,9 @@ class WeightSelection(Callback):
             for resumed in (self.averaged or self._snapshot(), self.best, self.start)
         )
 
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.network.mirrors = self.search.is_mirroring
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         span = min(1 + AVERAGED_SHARE * trainer.global_step, LONGEST_AVERAGE)
         get_ema_multi_avg_fn(0 if self.is_paper else 1 - 1 / span)(self.averaged, self.live, 0)
@@ -101,37 +99,42 @@ class WeightSelection(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # An automatic plan validates in full before training, so the starting weights can win.
         counts = self.plan.is_automatic or not trainer.sanity_checking
-        if counts and self.refit_from is None:
+        if counts and self.search.refit_from is None:
             loss = float(trainer.callback_metrics["val_loss"])
             if not math.isfinite(loss):
                 raise ValueError(DIVERGED)
-            if loss < min(self.losses, default=math.inf):
+            if self.search.record(loss):
                 self.best = self._snapshot()
-            self.losses.append(loss)
             self.start = self.start or self.best
         self._take_back()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        done = trainer.current_epoch + 1
+        search, done = self.search, trainer.current_epoch + 1
+        search.end_mirroring_if_due(done)
         stalled = self._has_stalled
-        if self.refit_from is not None:
-            trainer.should_stop |= done >= self.refit_from + REFIT_SHARE * self._best_epochs
+        if search.refit_from is not None:
+            trainer.should_stop |= done >= search.refit_from + REFIT_SHARE * search.best_epochs
         elif self.plan.refit is None:
             trainer.should_stop |= stalled
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
-            self.refit_from = done
+            search.start_refit(done)
             self._adopt(self._trusted())
             self.best = []
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._adopt(self._trusted() or self.averaged)
         self.live, self.averaged, self.best, self.start = [], [], [], []
+        self.network.mirrors = False
+
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        self.network.mirrors = False
 
     def _trusted(self) -> list[Tensor]:
         """The best weights, drawn back toward the start as far as their gain may be luck."""
-        if not self.best or self.plan.stretches is None or not self.losses[0] > 0:
+        losses = self.search.losses
+        if not self.best or self.plan.stretches is None or not losses[0] > 0:
             return self.best
-        gain = 1 - min(self.losses) / self.losses[0]
+        gain = 1 - min(losses) / losses[0]
         signal = gain**2 + TYPICAL_GAIN**2
         trust = signal / (signal + NOISE**2 / self.plan.stretches)
         return [start.lerp(best, trust) for start, best in zip(self.start, self.best, strict=True)]
@@ -149,11 +152,12 @@ class WeightSelection(Callback):
             checkpoint["state_dict"].update(zip(self._names, self.averaged, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"live": self.live} | {name: getattr(self, name) for name in self._SAVED}
+        weights = {name: getattr(self, name) for name in ("live", *self._SAVED)}
+        return weights | {"search": asdict(self.search)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._set_aside = state_dict["live"]
         for name in self._SAVED:
             setattr(self, name, state_dict[name])
-        if not self.plan.is_automatic:
-            self.refit_from = None
+        search = Search(**state_dict["search"])
+        self.search = search if self.plan.is_automatic else Search(losses=search.losses)

@@ -16,7 +16,7 @@ from darts.utils.likelihood_models import QuantileRegression
 from synthetic import assert_same, fitted, forecaster, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
-from freeformer_forecast.darts import saving
+from freeformer_forecast.darts import formats, saving
 
 OPTIONS = {"loss_fn": torch.nn.HuberLoss(delta=0.3), "basis": np.tril(np.ones((24, 24)))}
 FUTURE = ts(1e9 + waves(230, "fg", seed=1))
@@ -147,7 +147,8 @@ def test_ctrl_c_between_the_two_files_leaves_the_earlier_pair(trained, monkeypat
 
 def test_a_newer_format_is_refused(trained, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(saving, "FORMAT_VERSION", saving.FORMAT_VERSION + 1)
+        for writer in (saving, formats):
+            newer.setattr(writer, "FORMAT_VERSION", formats.FORMAT_VERSION + 1)
         trained.save("model.pt")
         forecaster().fit(waves()).save("forecaster")
     for load in (lambda: FreEformerModel.load("model.pt"), lambda: sktime.base.load("forecaster")):

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from freeformer_forecast import PAPER
 from freeformer_forecast.nn import EnhancedAttention, FreEformer
+from freeformer_forecast.nn.calendar import Cycles
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.normalisation import fill_gaps
 
@@ -124,3 +125,27 @@ def test_a_window_of_the_wrong_shape_is_refused():
 def test_importing_the_network_loads_neither_framework():
     code = "import sys, freeformer_forecast.nn; print({'darts', 'sktime'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(("n_variates", "share"), [(48, 0), (49, 0.5)])
+def test_in_wide_data_half_the_training_tokens_get_no_attention(n_variates, share):
+    torch.manual_seed(0)
+    block = FreEformer(n_variates, 8).mixer.encoders[0].blocks[0]
+    tokens, qkv = torch.randn(40, n_variates, 32), torch.randn(40, n_variates, 96)
+    attended = torch.randn_like(tokens, requires_grad=True)
+    block.attention.attend = lambda _: attended
+    block(tokens, qkv)[..., 0].sum().backward()
+    assert float((attended.grad == 0).all(-1).float().mean()) == pytest.approx(share, abs=0.05)
+
+
+def test_weights_saved_without_a_gate_load_with_it_shut():
+    network = FreEformer(2, 24, cycles=Cycles("days", 1.0, (1 / 7,))).eval()
+    inputs = {"past_target": torch.randn(3, 24, 2), "position": torch.arange(3.0)}
+    with torch.no_grad():
+        shut = network(**inputs)
+        network.gate.weight.normal_()
+        assert not torch.allclose(network(**inputs), shut)
+        weights = network.state_dict()
+        del weights["gate.weight"]
+        network.load_state_dict(weights)
+        assert torch.equal(network(**inputs), shut)

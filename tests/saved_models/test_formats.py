@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sktime.base
-from synthetic import assert_same
+import torch
+from synthetic import assert_same, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
-from freeformer_forecast.darts.saving import FORMAT_VERSION
+from freeformer_forecast.darts.formats import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -19,3 +20,36 @@ def test_a_saved_model_gives_the_forecast_that_it_gave(version):
     assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
     forecaster = sktime.base.load(folder / "sktime.zip")
     assert_same(forecaster.predict(4), np.loadtxt(folder / "sktime.txt"), 1e-4)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_saved_weights_load_into_a_new_model_and_train_further(version):
+    folder = Path(__file__).parent / f"format_{version}"
+    saved = FreEformerModel.load(folder / "darts.pt")
+    data = saved.training_series, saved.past_covariate_series, saved.future_covariate_series
+    other = saved.untrained_model()
+    other.load_weights(folder / "darts.pt")
+    forecast = other.predict(2, *data, predict_likelihood_parameters=True)
+    assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
+    other.fit(*data, verbose=False)
+    assert other.model.network.future.analogues.gate.weight.any()
+
+
+def test_a_run_checkpointed_in_format_1_resumes():
+    place = {"model_name": "run", "work_dir": "runs"}
+    series, known = ts(waves()), {"future_covariates": ts(waves(230, "f"))}
+    model(save_checkpoints=True, **place).fit(series, verbose=False, **known)
+    # A real one would hold the absolute paths of the machine that wrote it.
+    (path,) = Path("runs").rglob("last-*.ckpt")
+    checkpoint = torch.load(path, weights_only=False)
+    weights = checkpoint["state_dict"]
+    checkpoint["state_dict"] = {name: weights[name] for name in weights if "analogues" not in name}
+    del checkpoint["format_version"], checkpoint["callbacks"]["WeightSelection"]["search"]
+    del checkpoint["optimizer_states"][0]["param_groups"][0]["params"][-4:]
+    torch.save(checkpoint, path)
+
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    assert not resumed.model.network.future.analogues.gate.weight.any()
+    resumed.fit(series, epochs=2, verbose=False, **known)
+    assert resumed.trainer.global_step == 2 * checkpoint["global_step"]
+    assert resumed.model.network.future.analogues.gate.weight.any()

@@ -10,7 +10,7 @@ import pandas as pd
 from darts.utils.likelihood_models import QuantileRegression
 from synthetic import forecaster, model, ts, waves
 
-from freeformer_forecast.darts.saving import FORMAT_VERSION
+from freeformer_forecast.darts.formats import FORMAT_VERSION
 
 folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
 folder.mkdir()

@@ -1,0 +1,28 @@
+"""The saved format's version, and how earlier ones become the current one.
+
+Weights that a format lacks are filled in by the modules that own them, so that a plain
+``state_dict`` opens too.
+"""
+
+from typing import Any
+
+FORMAT_VERSION = 2
+
+
+def check_format(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This model was saved in format {version}, by a newer freeformer_forecast. This one "
+            f"reads formats up to {FORMAT_VERSION}. Upgrade the package."
+        )
+
+
+def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Bring a Lightning checkpoint up to date, in place."""
+    version = checkpoint.get("format_version", 1)
+    check_format(version)
+    if version == 1 and "optimizer_states" in checkpoint:
+        # These list the weights by position, and there are more weights now. A run that resumes
+        # keeps its weights and its epoch, and starts its optimiser and its search afresh.
+        checkpoint["optimizer_states"], checkpoint["lr_schedulers"] = [], []
+        checkpoint["callbacks"].pop("WeightSelection", None)

@@ -1,0 +1,26 @@
+"""A layer with which each window switches parts of its forecast on."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Adam moves every weight at about one pace, and a gate multiplies a whole forecast.
+GATE_GAIN = 0.3
+
+
+class Gate(nn.Linear):
+    """Starts shut. Maps the head's hidden layer to one factor for each part."""
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return GATE_GAIN * super().forward(input)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Saved format 1 lacks some gates. Shut, they leave its forecasts as they were.
+        for name, weight in self.named_parameters():
+            state_dict.setdefault(prefix + name, torch.zeros_like(weight))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
