@@ -84,3 +84,21 @@ def test_a_look_back_of_half_the_series_comes_near_the_noise_floor():
     # The walk and the noise alone, from a known level and wave.
     floor = np.sqrt(2 / np.pi * (0.3**2 + 0.05**2 * np.arange(1, 91))).mean()
     assert error < 1.25 * floor
+
+
+def test_a_run_that_dies_while_mirroring_resumes_mirroring(monkeypatch):
+    def die(self, trainer, *_):
+        if trainer.current_epoch == 1:
+            raise MemoryError
+
+    series, place = ts(waves(700)), {"model_name": "run", "work_dir": "runs"}
+    options = {"save_checkpoints": True, "pl_trainer_kwargs": {"callbacks": [Callback()]}}
+    with monkeypatch.context() as dying, pytest.raises(MemoryError):
+        dying.setattr(Callback, "on_train_batch_end", die)
+        FreEformerModel(48, 48, random_state=0, **options, **place).fit(series, verbose=False)
+    resumed, mirrored = FreEformerModel.load_from_checkpoint(best=False, **place), []
+    resumed.network.register_forward_hook(
+        lambda network, *_: mirrored.append(network.mirrors) if network.training else None
+    )
+    resumed.fit(series, verbose=False)
+    assert mirrored[0] and not resumed.network.mirrors
