@@ -50,6 +50,8 @@ class Analogues(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Saved format 1 has no analogues. Behind a shut gate, any keys will do.
-        if prefix + "gate.weight" not in state_dict:
-            state_dict |= {prefix + "keys.weight": self.keys.weight, prefix + "age": self.age}
+        if not any(name.startswith(prefix) for name in state_dict):
+            state_dict |= self.state_dict(prefix=prefix)
+            for name, weight in self.gate.named_parameters(prefix + "gate"):
+                state_dict[name] = torch.zeros_like(weight)
         super()._load_from_state_dict(state_dict, prefix, *rest)

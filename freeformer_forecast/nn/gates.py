@@ -1,8 +1,5 @@
 """A layer with which each window switches parts of its forecast on."""
 
-from typing import Any
-
-import torch
 from torch import Tensor, nn
 
 # Adam moves every weight at about one pace, and a gate multiplies a whole forecast.
@@ -18,9 +15,3 @@ class Gate(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return GATE_GAIN * super().forward(input)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # Saved format 1 lacks some gates. Shut, they leave its forecasts as they were.
-        for name, weight in self.named_parameters():
-            state_dict.setdefault(prefix + name, torch.zeros_like(weight))
-        super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -1,5 +1,7 @@
 """The whole network."""
 
+from typing import Any
+
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -88,8 +90,8 @@ class FreEformer(nn.Module):
         self.head = nn.Linear(config.head_width, n_outputs * horizon)
         self.linear_path = zero_linear(lookback, horizon) if additions else None
         # Future covariates bring gates of their own.
-        is_gated = additions and lookback >= GATED_LOOKBACK and not n_future_covariates
-        self.gate = Gate(config.head_width, 3, bias=False) if is_gated and cycles else None
+        is_gated = additions and cycles and lookback >= GATED_LOOKBACK and not n_future_covariates
+        self.gate = Gate(config.head_width, 3, bias=False) if is_gated else None
         self.identity = nn.Parameter(torch.zeros(n_variates, context_width)) if additions else None
         self.gap_context = zero_linear(lookback, context_width) if learn_gaps else None
 
@@ -229,6 +231,12 @@ class FreEformer(nn.Module):
         """As ``forward``, but always (batch, horizon, variates, parameters)."""
         forecast = self(*inputs)
         return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Saved format 1 has no gate. Shut, it leaves the forecasts as they were.
+        if self.gate is not None:
+            state_dict.setdefault(prefix + "gate.weight", torch.zeros_like(self.gate.weight))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _check_shapes(self, *inputs: Tensor | None) -> None:
         for (name, (rows, columns)), tensor in zip(self._shapes.items(), inputs, strict=True):

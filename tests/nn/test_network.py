@@ -149,3 +149,12 @@ def test_weights_saved_without_a_gate_load_with_it_shut():
         del weights["gate.weight"]
         network.load_state_dict(weights)
         assert torch.equal(network(**inputs), shut)
+
+
+@pytest.mark.parametrize("lost", ["future.gates.weight", "future.analogues.gate.weight"])
+def test_a_lost_weight_that_no_format_explains_is_refused(lost):
+    network = FreEformer(2, 24, n_future_covariates=1)
+    weights = network.state_dict()
+    del weights[lost]
+    with pytest.raises(RuntimeError, match=lost):
+        network.load_state_dict(weights)
