@@ -1,5 +1,6 @@
 """ONNX export: raw values in, raw forecasts out, at any batch size."""
 
+import copy
 import json
 import logging
 import warnings
@@ -80,7 +81,10 @@ def export_onnx(
         try:
             settings: dict[str, Any] = {"output_names": ["forecast"], "verbose": False} | options
             program = torch.onnx.export(
-                _Exported(network).eval(), kwargs=inputs, dynamic_shapes=shapes, **settings
+                _Exported(copy.deepcopy(network)).cpu().eval(),
+                kwargs=inputs,
+                dynamic_shapes=shapes,
+                **settings,
             )
         finally:
             logger.setLevel(level)

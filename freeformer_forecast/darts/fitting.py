@@ -144,7 +144,7 @@ class Fitting(ModelBase):
             self._learn_facts(summary)
         else:
             # Detached, it draws no warning from Darts against training further.
-            self.model.trainer = None
+            self.model.cpu().trainer = None
         try:
             setup = super()._setup_for_train(
                 train_dataset, val_dataset, trainer, verbose, epochs, None, load_best

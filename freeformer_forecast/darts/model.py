@@ -161,7 +161,7 @@ class FreEformerModel(Fitting, Prediction, Saving):
         setup = self._setup_for_predict_from_dataset(1, series, past_covariates, future_covariates)
         windows, first = setup["dataset"].windows(network.horizon), setup["dataset"].recipients[0]
         names = first.schema["columns"]
-        inputs = windows[np.arange(len(windows))].inputs
+        inputs = windows[np.arange(len(windows))].to(network.head.weight.device).inputs
         return explain(network, inputs, names[first.order or slice(None)]).ordered(names)
 
     def to_onnx(self, path: str | os.PathLike[str] | None = None, **kwargs: Any) -> None:

@@ -145,7 +145,8 @@ class FreEformerModule(PLForecastingModule):
         if self.network.training:
             self.eval()
         network = copy.deepcopy(self.network).train() if request.mc_dropout else self.network
-        return lambda batch: forecast(network, self.likelihood, batch, request)
+        device = network.head.weight.device
+        return lambda batch: forecast(network, self.likelihood, batch.to(device), request).cpu()
 
     def predict_step(
         self, batch: Any, batch_idx: int, dataloader_idx: int | None = None

@@ -34,8 +34,8 @@ from freeformer_forecast.nn.outputs import Quantiles
 from freeformer_forecast.training.loading import inference_batch_size
 from freeformer_forecast.training.windows import Array, Batch
 
-# A small forecast stays on the CPU, which spares a Trainer. The threshold is an estimate.
-TOKENS_WORTH_A_GPU = 50_000
+# A GPU needs a Trainer, which takes about as long to set up as the CPU needs for these batches.
+BATCHES_WORTH_A_GPU = 3
 _PREDICT_HOOKS = [name for name in vars(Callback) if name.startswith("on_predict")]
 # Sampling seeds torch's one generator, and a Trainer changes the module.
 _ONE_AT_A_TIME = threading.RLock()
@@ -175,10 +175,11 @@ class Prediction(ModelBase):
         """(windows, n, columns, samples)."""
         windows = dataset.windows(request.roll_size)
         count = len(windows)
-        size = batch_size or max(1, inference_batch_size(windows) // request.num_samples)
+        full_size = max(1, inference_batch_size(windows) // request.num_samples)
+        size = batch_size or full_size
         starts = range(0, count, size)
         batches = (windows[np.arange(start, min(start + size, count))] for start in starts)
-        if trainer is None and not self._needs_trainer(count * windows.n_variates):
+        if trainer is None and not self._needs_trainer(count / full_size):
             results = map(torch.inference_mode()(self.model.forecaster(request)), batches)
         else:
             results = self._through_trainer(batches, request, trainer, size, verbose)
@@ -193,11 +194,11 @@ class Prediction(ModelBase):
         assert forecasts is not None
         return forecasts
 
-    def _needs_trainer(self, tokens: int) -> bool:
+    def _needs_trainer(self, batches: float) -> bool:
         callbacks = self.trainer_params.get("callbacks", [])
         if any(is_overridden(hook, one) for one in callbacks for hook in _PREDICT_HOOKS):
             return True
-        return tokens >= TOKENS_WORTH_A_GPU and self._trainer_arguments()["accelerator"] != "cpu"
+        return batches >= BATCHES_WORTH_A_GPU and self._trainer_arguments()["accelerator"] != "cpu"
 
     def _through_trainer(
         self,
@@ -221,4 +222,4 @@ class Prediction(ModelBase):
             )
             # A plain iterator is not sharded, so every process forecasts every series.
             results: list[tuple[Tensor, None, None]] = trainer.predict(module, batches)  # type: ignore[assignment]
-        return (result.cpu() for result, _, _ in results)
+        return (result for result, _, _ in results)

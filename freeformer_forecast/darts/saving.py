@@ -120,6 +120,11 @@ class Saving(ModelBase):
             model.model_params["pl_trainer_kwargs"] = copy.deepcopy(pl_trainer_kwargs)
         return model
 
+    def _load_from_checkpoint(self, file_path: str, trusted: bool = False, **kwargs: Any) -> Any:
+        # Lightning would put the weights back on the GPU that trained them.
+        options = {"map_location": "cpu"} | kwargs
+        return super()._load_from_checkpoint(file_path, trusted, **options)
+
     def load_weights(self, path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """As in Darts: take the weights of a model that ``save`` wrote."""
         _require_whole(_checkpoint_of(Path(path)))

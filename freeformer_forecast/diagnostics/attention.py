@@ -153,7 +153,7 @@ def explain(
     places = [(branch, layer) for branch in branches for layer in range(config.n_layers)]
     return AttentionReport(
         {
-            (*place, kind): pd.DataFrame(matrix.numpy(), names, names)
+            (*place, kind): pd.DataFrame(matrix.cpu().numpy(), names, names)
             for place, matrices in zip(places, seen, strict=True)
             for kind, matrix in matrices.items()
         }

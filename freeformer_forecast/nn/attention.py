@@ -6,6 +6,10 @@ from torch.nn import functional as F
 
 from freeformer_forecast.config import ATTENTIONS, check_choice, check_heads
 
+# On a GPU, the fused kernel's gradient differs from run to run. Training does without it as long as
+# the softmax weights are this few.
+MAX_UNFUSED_WEIGHTS = 2**25
+
 
 class LearnedTerm(nn.Module):
     """The matrix S = softplus(B), and how it joins a softmax attention A.
@@ -90,12 +94,16 @@ class EnhancedAttention(nn.Module):
         """The output, from tokens already projected to (batch, tokens, 3 d_model)."""
         parts = qkv.chunk(3, dim=-1)
         queries, keys, values = (split_heads(part, self.n_heads) for part in parts)
-        attended = merge_heads(F.scaled_dot_product_attention(queries, keys, values))
+        n_weights = qkv.shape[0] * self.n_heads * qkv.shape[1] ** 2
+        if qkv.is_cuda and qkv.requires_grad and n_weights <= MAX_UNFUSED_WEIGHTS:
+            attended = merge_heads(self.softmax_weights(qkv) @ values)
+        else:
+            attended = merge_heads(F.scaled_dot_product_attention(queries, keys, values))
         if self.learned is not None:
             attended = self.learned(attended, parts[2])
         return self.out(attended)
 
     def softmax_weights(self, qkv: Tensor) -> Tensor:
-        """A, for inspection: (batch, heads, tokens, tokens)."""
+        """A itself: (batch, heads, tokens, tokens)."""
         queries, keys, _ = (split_heads(part, self.n_heads) for part in qkv.chunk(3, dim=-1))
         return (queries @ keys.mT * queries.shape[-1] ** -0.5).softmax(-1)

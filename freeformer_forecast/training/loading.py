@@ -92,11 +92,9 @@ class PlanData(LightningDataModule):
             )
 
     def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        if device.type == "cpu":
-            return batch
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        return batch.to(device)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         plan = self.plan

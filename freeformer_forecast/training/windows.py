@@ -80,6 +80,9 @@ class Batch(NamedTuple):
     def inputs(self) -> tuple[Tensor | None, ...]:
         return self[:6]
 
+    def to(self, device: torch.device) -> "Batch":
+        return self._make(None if part is None else part.to(device) for part in self)
+
 
 class BatchSource(Protocol):
     def __len__(self) -> int: ...

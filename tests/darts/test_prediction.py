@@ -141,7 +141,11 @@ def test_a_callback_with_predict_hooks_gets_a_trainer_and_the_same_forecast(trai
     count = Count()
     other = fitted(pl_trainer_kwargs={"callbacks": [count], "enable_progress_bar": False})
     series = [ts(waves(seed=seed)) for seed in range(5)]
-    assert other.predict(9, series, batch_size=2) == trained.predict(9, series, batch_size=2)
+    pair = (one.predict(9, series, batch_size=2) for one in (other, trained))
+    for with_trainer, without in zip(*pair, strict=True):
+        # A Trainer takes the GPU if there is one, which rounds in its own way.
+        assert_same(with_trainer, without, 1e-5 * torch.cuda.is_available())
+        assert with_trainer.time_index.equals(without.time_index)
     assert count.batches == 3
 
 

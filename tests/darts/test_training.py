@@ -65,7 +65,7 @@ def test_a_validation_series_picks_the_weights_and_is_not_trained_on():
     trained, watch = watched(fit={"val_series": ts(validation)}, n_epochs=6)
     assert len(watch.validated) == 6
     assert torch.equal(
-        trained.network.head.weight, min(watch.validated, key=lambda seen: seen[0])[1]
+        trained.network.head.weight, min(watch.validated, key=lambda seen: seen[0])[1].cpu()
     )
     assert not watch.last_targets & set(validation["a"])
 
