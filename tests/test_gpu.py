@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,10 @@ from processes import run_python
 from pytorch_lightning import Callback, Trainer
 from synthetic import assert_same, events, fitted, forecaster, model, ts, waves
 from torch import nn
+from torchmetrics import MeanAbsoluteError
 
 from freeformer_forecast import PAPER, FreEformerModel, enhance_attention
+from freeformer_forecast.training import replay
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -54,6 +57,60 @@ def test_a_seed_gives_the_same_model_twice(width):
     frame = frame.mask(frame % 1 < 0.3)
     first, second = (fitted(frame, 48, 48, d_model=32, **AUTOMATIC).predict(48) for _ in range(2))
     assert_same(first, second)
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    calls, launch = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: calls.append(launch(graph)))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("options", "has_covariates"),
+    [
+        (AUTOMATIC | {"horizon": 48}, False),
+        (PAPER | {"n_epochs": 2}, False),
+        ({"enable_finetuning": {"freeze": ["network.mixer.*"]}}, False),
+        ({"torch_metrics": MeanAbsoluteError(), "optimizer_cls": torch.optim.SGD}, True),
+        ({"likelihood": likelihoods.QuantileRegression([0.1, 0.5, 0.9])}, True),
+        ({"likelihood": likelihoods.GaussianLikelihood()}, True),
+        ({"likelihood": likelihoods.PoissonLikelihood()}, True),
+        ({"likelihood": likelihoods.NegativeBinomialLikelihood()}, True),
+    ],
+)
+def test_replayed_steps_equal_plain_ones(options, has_covariates, replays, monkeypatch):
+    series, known = messy()
+    fit = {"verbose": False, "sample_weight": "linear"} | (known if has_covariates else {})
+    replayed = model(**options).fit(series, **fit)
+    monkeypatch.setattr(replay, "MAX_TOKENS", 0)
+    plain = model(**options).fit(series, **fit)
+    assert len(replays) == replayed.trainer.global_step
+    torch.testing.assert_close(
+        replayed.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss_fn": nn.MSELoss()},
+        {"pl_trainer_kwargs": {"callbacks": [Callback()]}},
+        {"pl_trainer_kwargs": {"accumulate_grad_batches": 2}},
+        {"pl_trainer_kwargs": {"detect_anomaly": True}},
+    ],
+)
+def test_steps_that_run_the_users_code_are_not_replayed(options, replays):
+    assert fitted(**options).trainer.global_step and not replays
+
+
+def test_nothing_is_recorded_beside_other_threads(replays):
+    with ThreadPoolExecutor(1) as pool:
+        in_a_thread = pool.submit(fitted).result()
+        beside_one = fitted()
+    assert not replays
+    assert in_a_thread.predict(6) == beside_one.predict(6) == fitted().predict(6)
+    assert replays
 
 
 @pytest.mark.parametrize("likelihood", [None, likelihoods.QuantileRegression([0.1, 0.5, 0.9])])
@@ -148,10 +205,11 @@ def test_a_failed_forecast_on_the_gpu_leaves_the_model_usable():
 
 
 def test_a_fit_gives_its_gpu_memory_back():
-    fitted()
-    before = torch.cuda.memory_allocated()
-    kept = [fitted(d_model=256, **AUTOMATIC) for _ in range(2)]
-    assert torch.cuda.memory_allocated() - before < 2**20 and kept
+    fitted(d_model=256, **AUTOMATIC)
+    allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+    kept = [fitted(d_model=256, **AUTOMATIC) for _ in range(4)]
+    assert torch.cuda.memory_allocated() - allocated < 2**20 and kept
+    assert torch.cuda.memory_reserved() - reserved < 2**25
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])

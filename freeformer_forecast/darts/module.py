@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torchmetrics import MetricCollection
 
+from freeformer_forecast.darts.console import TrainingBar
 from freeformer_forecast.darts.formats import FORMAT_VERSION, migrate_checkpoint
 from freeformer_forecast.darts.likelihoods import as_darts_output, output_for
 from freeformer_forecast.darts.rolling import Request, forecast
@@ -21,6 +22,7 @@ from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Cycles
 from freeformer_forecast.training import optimisation
 from freeformer_forecast.training.loss import batch_loss, check_not_diverged
+from freeformer_forecast.training.replay import Replayer, can_replay
 from freeformer_forecast.training.selection import WeightSelection
 from freeformer_forecast.training.windows import Batch
 
@@ -65,6 +67,7 @@ class FreEformerModule(PLForecastingModule):
             output=output_for(self.likelihood),
         )
         self._compiled: Callable[..., Tensor] | None = None
+        self._replayer: Replayer | None = None
         self._warned_of_calendar = False
         self._has_own_optimiser = kwargs["optimizer_cls"] is None
         self.optimizer_cls = kwargs["optimizer_cls"] or self._default_optimiser
@@ -77,33 +80,48 @@ class FreEformerModule(PLForecastingModule):
         # A model that has forecast is in evaluation mode, and Lightning leaves modes alone.
         self.train()
         self._compiled = torch.compile(self.network.parameters_of) if self.torch_compile else None
+        is_plain = not self.torch_compile and self.train_criterion is None
+        if is_plain and can_replay(self.trainer, self.network, (WeightSelection, TrainingBar)):
+            self._replayer = Replayer(self.network)
 
     def on_fit_end(self) -> None:
         super().on_fit_end()
-        self._compiled = self.selection = None
+        self._compiled = self._replayer = self.selection = None
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        parameters = (self._compiled or self.network.parameters_of)(*batch.inputs)
-        loss = self._score(parameters, batch, self.train_criterion, self.train_metrics)
+        if self._replayer and (recording := self._replayer.step(batch)):
+            parameters, loss = recording.parameters, recording.loss
+        else:
+            parameters = (self._compiled or self.network.parameters_of)(*batch.inputs)
+            loss = self._loss(parameters, batch, self.train_criterion)
+        self._measure(parameters, batch, self.train_metrics)
         if batch_idx % LOG_EVERY == 0 or self.trainer.is_last_batch or self.trainer.loggers:
             check_not_diverged(loss, self.network.output.point(parameters), batch)
             self.log("train_loss", loss, batch_size=len(parameters), prog_bar=True)
         return loss
 
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if self._replayer and self._replayer.latest:
+            self._replayer.latest.hand_over_gradients()
+        else:
+            super().backward(loss, *args, **kwargs)
+
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
         parameters = self.network.parameters_of(*batch.inputs)
-        loss = self._score(parameters, batch, self.val_criterion, self.val_metrics)
+        loss = self._loss(parameters, batch, self.val_criterion)
+        self._measure(parameters, batch, self.val_metrics)
         self.log("val_loss", loss, batch_size=len(parameters), prog_bar=True, sync_dist=True)
         return loss
 
-    def _score(
-        self, parameters: Tensor, batch: Batch, criterion: Any, metrics: MetricCollection
-    ) -> Tensor:
-        output = self.network.output
+    def _loss(self, parameters: Tensor, batch: Batch, criterion: Any) -> Tensor:
+        criterion = None if self.likelihood else criterion
+        return batch_loss(self.network.output, parameters, batch, criterion)
+
+    def _measure(self, parameters: Tensor, batch: Batch, metrics: MetricCollection) -> None:
         if len(metrics) and batch.future_target is not None:
             complete = ~batch.future_target.isnan().any(-1)
-            metrics.update(output.point(parameters)[complete], batch.future_target[complete])
-        return batch_loss(output, parameters, batch, None if self.likelihood else criterion)
+            point = self.network.output.point(parameters)
+            metrics.update(point[complete], batch.future_target[complete])
 
     def configure_gradient_clipping(
         self,

@@ -31,8 +31,7 @@ def forecast(
     # Paths differ inside the network only with dropout, or once samples are fed back.
     branches = request.mc_dropout or (likelihood is not None and n > request.roll_size)
     if samples > 1 and branches:
-        tiled = (None if x is None else x.repeat(samples, *[1] * (x.ndim - 1)) for x in batch)
-        batch = Batch(*tiled)  # type: ignore[arg-type]
+        batch = batch.map(lambda part: part.repeat(samples, *[1] * (part.ndim - 1)))
     copies = 1 if branches else samples
 
     def draw(parameters: Tensor) -> Tensor:

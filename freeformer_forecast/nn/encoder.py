@@ -1,5 +1,7 @@
 """The Transformer that one branch of the spectrum passes through."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -65,13 +67,13 @@ class Encoder(nn.Module):
         """Map (batch, variates, time) to (batch, variates, d_model)."""
         # The extension has rank one and the transform is linear, so it folds into the projection.
         embed = extension @ self.embed.weight.unflatten(1, (len(extension), -1))
-        first = self.get_submodule("blocks.0.attention.qkv")
+        first: Any = self.get_submodule("blocks.0.attention.qkv")
         width, n_coefficients = embed.shape
         if 2 * n_coefficients < width:
             # The first block's Q, K and V cost less from the spectrum than from the wider tokens.
             spectrum = F.linear(window, analysis)
             tokens = F.linear(spectrum, embed, self.embed.bias)
-            qkv = F.linear(spectrum, first.get_parameter("weight") @ embed, first(self.embed.bias))
+            qkv = F.linear(spectrum, first.weight @ embed, first(self.embed.bias))
         else:
             tokens = chain(window, analysis, embed, self.embed.bias)
             qkv = first(tokens)

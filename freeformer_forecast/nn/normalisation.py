@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 
 def observed_mask(values: Tensor) -> Tensor | None:
-    """Where ``values`` is not NaN, or None if that is everywhere and masking can be skipped."""
-    # An exported graph cannot branch on its input. A sum is the cheapest test for NaN.
-    if torch.compiler.is_exporting() or values.sum().isnan():
+    """Where ``values`` is not NaN, or None if that is known to be everywhere."""
+    # An exported or a CUDA graph cannot branch on its input. A sum is the cheapest test for NaN.
+    if torch.compiler.is_exporting() or values.is_cuda or values.sum().isnan():
         return ~values.isnan()
     return None
 

@@ -1,7 +1,7 @@
 """Cut batches of windows from series, without ever copying all the windows."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
@@ -80,8 +80,12 @@ class Batch(NamedTuple):
     def inputs(self) -> tuple[Tensor | None, ...]:
         return self[:6]
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        parts: list[Any] = [None if part is None else change(part) for part in self]
+        return Batch(*parts)
+
     def to(self, device: torch.device) -> "Batch":
-        return self._make(None if part is None else part.to(device) for part in self)
+        return self.map(lambda part: part.to(device))
 
 
 class BatchSource(Protocol):
