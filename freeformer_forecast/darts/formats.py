@@ -6,7 +6,7 @@ Weights that a format lacks are filled in by the modules that own them, so that 
 
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_format(version: int) -> None:

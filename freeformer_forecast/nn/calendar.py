@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 DAYS_PER_YEAR = 365.2425
+# The mean size of a step in a standardised window, for data that is mostly cycles.
+TYPICAL_STEP = 0.35
+MAX_ROUGHNESS = 3.0
+ROUGHNESS_POWER = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Calendar(nn.Module):
 
     frequencies: Tensor
     waves: Tensor
+    roughness_power: Tensor
 
     def __init__(self, cycles: Cycles, lookback: int, shift: int, horizon: int) -> None:
         super().__init__()
@@ -54,6 +60,7 @@ class Calendar(nn.Module):
         angles = 2 * math.pi * frequencies[:, None] * steps
         self.register_buffer("frequencies", frequencies)
         self.register_buffer("waves", torch.cat([angles.cos(), angles.sin()]).float(), False)
+        self.register_buffer("roughness_power", torch.tensor(ROUGHNESS_POWER))
         self.lookback = lookback
         self.n_features = len(self.waves)
 
@@ -64,8 +71,21 @@ class Calendar(nn.Module):
         waves = torch.cat([angles.cos(), angles.sin()], -1)
         return waves.where(~waves.isnan(), 0)
 
+    def strength(self, window: Tensor, observed: Tensor | None) -> Tensor:
+        """A factor on the cycles of each standardised window: (batch, variates, 1).
+
+        A trend or a jump inflates a window's deviation, but not its cycles, nor its typical step.
+        """
+        steps = (window[..., 1:] - window[..., :-1]).abs()
+        count: Tensor | int = max(1, self.lookback - 1)
+        if observed is not None:
+            pairs = observed[..., 1:] & observed[..., :-1]
+            steps, count = steps * pairs, pairs.sum(-1, keepdim=True).clamp(min=1)
+        roughness = steps.sum(-1, keepdim=True) / (TYPICAL_STEP * count)
+        return roughness.where(roughness > 0, 1).clamp(max=MAX_ROUGHNESS) ** self.roughness_power
+
     def forward(self, amplitudes: Tensor, phase: Tensor) -> tuple[Tensor, Tensor]:
-        """Map ``amplitudes`` (rows, features) to (batch, rows, look-back) and (..., horizon)."""
+        """Map ``amplitudes`` (..., features) to (batch, rows, look-back) and (..., horizon)."""
         # Rotating the amplitudes by the phase lets all windows share one table of waves.
         a, b = amplitudes.chunk(2, -1)
         cos, sin = phase.chunk(2, -1)
@@ -78,3 +98,8 @@ class Calendar(nn.Module):
         steps = self.waves.T
         swapped = torch.cat(steps.chunk(2, -1)[::-1], -1)
         return torch.addcmul(steps * torch.cat([cos, cos], -1), swapped, torch.cat([-sin, sin], -1))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # In saved formats 1 and 2, the cycles have the same strength in every window.
+        state_dict.setdefault(prefix + "roughness_power", torch.zeros(()))
+        super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -162,7 +162,8 @@ class FreEformer(nn.Module):
             if position is None:
                 position = window.new_full(window.shape[:1], torch.nan)
             phase = self.calendar.phase(position)
-            effects.append(self.calendar(CYCLE_GAIN * self.cycle_amplitudes, phase))
+            strength = CYCLE_GAIN * self.calendar.strength(window, frame.observed)
+            effects.append(self.calendar(strength * self.cycle_amplitudes, phase))
             contexts.append(self.phase_context(phase))
             waves = None if self.future is None else self.calendar.features(phase)
         if self.future is not None:
@@ -190,7 +191,7 @@ class FreEformer(nn.Module):
         if context is None:
             hidden = self.mixer(signed)
         else:
-            for_tokens, for_head = context.tensor_split([self.config.d_model], -1)
+            for_tokens, for_head = context.split([self.config.d_model, self.config.head_width], -1)
             hidden = self.mixer(signed, for_tokens) + for_head
         if self.future is not None:
             response, future_context = self.future.summarise(window, steps)

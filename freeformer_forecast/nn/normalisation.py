@@ -94,7 +94,8 @@ class WindowNorm(nn.Module):
         return torch.addcmul(self.shift, window, self.gain)
 
     def undo_affine(self, forecast: Tensor) -> Tensor:
-        return (forecast - self.shift) / self.gain
+        # The gradient of a division would take four more passes over the forecast.
+        return torch.addcmul(-self.shift / self.gain, forecast, self.gain.reciprocal())
 
 
 class Standardiser(nn.Module):

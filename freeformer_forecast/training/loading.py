@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from freeformer_forecast.nn.covariates import STEP_WIDTH
 from freeformer_forecast.training.plan import Plan
 from freeformer_forecast.training.selection import WeightSelection
+from freeformer_forecast.training.shocks import shock_share, with_shocks
 from freeformer_forecast.training.windows import Array, Batch, BatchSource, Windows
 
 # Without gradients, batches can be larger, but only so far before they fall out of the cache.
@@ -84,12 +85,20 @@ class PlanData(LightningDataModule):
         self.options.pop("batch_size", None)
         self.drop_last = self.options.pop("drop_last", False)
         shuffle = self.options.pop("shuffle", True)
-        self.seed = int(torch.randint(2**31, ())) if shuffle else None
+        self.seed, self.shuffle = int(torch.randint(2**31, ())), shuffle
+        self.shock_share = 0 if selection.is_paper else shock_share(selection.network.config)
         if refused := sorted(self.options.keys() & {"sampler", "batch_sampler", "collate_fn"}):
             raise ValueError(
                 f"`dataloader_kwargs` cannot hold {refused}: whole batches are cut at once. "
                 "Steer the training with `sample_weight`, `stride` or `max_samples_per_ts`."
             )
+
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        trainer = self.trainer
+        if trainer is None or not trainer.training:
+            return batch
+        rng = np.random.default_rng([self.seed, trainer.global_step, trainer.global_rank + 1])
+        return with_shocks(batch, self.shock_share, rng)
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
@@ -105,9 +114,8 @@ class PlanData(LightningDataModule):
         def n_windows() -> int:
             return len(plan.training if self.selection.search.refit_from is None else source)
 
-        return self._loader(
-            source, n_windows, self.batch_size, n_batches, self.seed, plan.is_automatic
-        )
+        seed = self.seed if self.shuffle else None
+        return self._loader(source, n_windows, self.batch_size, n_batches, seed, plan.is_automatic)
 
     def val_dataloader(self) -> Any:
         source = self.plan.validation

@@ -75,7 +75,9 @@ class Recording:
     def _step(self, network: FreEformer) -> tuple[Tensor, Tensor, list[Any]]:
         # Stand-ins share the weights' memory, but not their gradients or their stream.
         trained = {name: w for name, w in network.named_parameters() if w.requires_grad}
-        stand_ins = {name: nn.Parameter(w.detach()) for name, w in trained.items()}
+        stand_ins: dict[str, Tensor] = {
+            name: nn.Parameter(w.detach()) for name, w in trained.items()
+        }
         forecast = torch.func.functional_call(network, stand_ins, self.batch.inputs)
         parameters = forecast.reshape(*forecast.shape[:3], -1)
         loss = batch_loss(network.output, parameters, self.batch)

@@ -31,7 +31,7 @@ def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
 
 
 class WeightSelection(Callback):
-    """Validates a running average of the weights, and keeps the best one.
+    """Validates a running average of the weights, drawn back toward the start, and keeps the best.
 
     If the plan held windows out, the search is followed by a short, gentle refit on all of them,
     so that the newest observations inform the weights too.
@@ -51,6 +51,7 @@ class WeightSelection(Callback):
         self.best: list[Tensor] = []
         self.start: list[Tensor] = []
         self._set_aside: list[Tensor] = []
+        self._trust = 1.0
 
     @property
     def rate_factor(self) -> float:
@@ -94,7 +95,8 @@ class WeightSelection(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.averaged:
             self._set_aside = self._snapshot()
-            _copy(self.averaged, self.live)
+            self._trust = self._earned_trust()
+            _copy(self._candidate(), self.live)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # An automatic plan validates in full before training, so the starting weights can win.
@@ -118,26 +120,31 @@ class WeightSelection(Callback):
             trainer.should_stop |= stalled
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
             search.start_refit(done)
-            self._adopt(self._trusted())
-            self.best = []
+            self._adopt(self.best)
+            self.best, self._trust = [], 1.0
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._adopt(self._trusted() or self.averaged)
+        self._adopt(self.best or self.averaged)
         self.live, self.averaged, self.best, self.start = [], [], [], []
         self.network.mirrors = False
 
     def on_exception(self, trainer: Trainer, *_: Any) -> None:
         self.network.mirrors = False
 
-    def _trusted(self) -> list[Tensor]:
-        """The best weights, drawn back toward the start as far as their gain may be luck."""
+    def _earned_trust(self) -> float:
+        """How far to go from the start toward the average, given that the gain may be luck."""
         losses = self.search.losses
         if not self.best or self.plan.stretches is None or not losses[0] > 0:
-            return self.best
+            return 1.0
         gain = 1 - min(losses) / losses[0]
         signal = gain**2 + TYPICAL_GAIN**2
-        trust = signal / (signal + NOISE**2 / self.plan.stretches)
-        return [start.lerp(best, trust) for start, best in zip(self.start, self.best, strict=True)]
+        return signal / (signal + NOISE**2 / self.plan.stretches)
+
+    def _candidate(self) -> list[Tensor]:
+        if self._trust == 1:
+            return self.averaged
+        pairs = zip(self.start, self.averaged, strict=True)
+        return [start.lerp(averaged, self._trust) for start, averaged in pairs]
 
     def _adopt(self, weights: list[Tensor]) -> None:
         if weights:
@@ -149,7 +156,7 @@ class WeightSelection(Callback):
     ) -> None:
         # Whoever loads the checkpoint to forecast wants the weights that were validated.
         if self.averaged:
-            checkpoint["state_dict"].update(zip(self._names, self.averaged, strict=True))
+            checkpoint["state_dict"].update(zip(self._names, self._candidate(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         weights = {name: getattr(self, name) for name in ("live", *self._SAVED)}

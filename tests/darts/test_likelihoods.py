@@ -19,8 +19,10 @@ def parameters(values, likelihood):
     forecasts = trained.historical_forecasts(
         series, start=2000, retrain=False, predict_likelihood_parameters=True
     )
-    samples = trained.predict(4, num_samples=2000).all_values()
-    assert samples.std() == pytest.approx(values.std(), rel=0.3)
+    # From several windows, since the spread of one is itself noisy.
+    origins = [series[:end] for end in range(2100, ROWS + 1, 100)]
+    samples = [one.all_values() for one in trained.predict(4, origins, num_samples=200)]
+    assert np.std(samples) == pytest.approx(values.std(), rel=0.3)
     return forecasts.to_dataframe().mean().to_dict()
 
 

@@ -102,3 +102,26 @@ def test_a_run_that_dies_while_mirroring_resumes_mirroring(monkeypatch):
     )
     resumed.fit(series, verbose=False)
     assert mirrored[0] and not resumed.network.mirrors
+
+
+class Validated(Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_validation_epoch_end(self, trainer, module):
+        weight = module.network.linear_path.weight.cpu().clone()
+        self.seen.append((float(trainer.callback_metrics["val_loss"]), weight))
+
+
+def test_the_weights_that_a_search_returns_are_those_that_it_validated_and_checkpointed():
+    frame, watch = waves(400, period=17), Validated()
+    frame = frame.where(frame < frame.mean(), frame.mean(), axis=1)
+    place = {"model_name": "run", "work_dir": "runs"}
+    options = {"save_checkpoints": True, "pl_trainer_kwargs": {"callbacks": [watch]}}
+    trained = FreEformerModel(12, 12, random_state=0, **options, **place)
+    trained.fit(ts(frame[:340]), val_series=ts(frame[340:]), verbose=False)
+    loss, weight = min(watch.seen, key=lambda pair: pair[0])
+    assert loss < watch.seen[0][0]
+    assert torch.equal(trained.network.linear_path.weight, weight)
+    loaded = FreEformerModel.load_from_checkpoint(**place, trusted=True)
+    assert torch.equal(loaded.network.linear_path.weight, weight)
