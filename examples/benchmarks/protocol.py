@@ -45,7 +45,10 @@ def report(rows: list[dict], /, **row) -> None:
 
 def timed(call) -> tuple[object, float]:
     started = time.perf_counter()
-    return call(), time.perf_counter() - started
+    result = call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - started
 
 
 def build(name: str, data: Split, lookback: int, horizon: int, seed: int, **options):

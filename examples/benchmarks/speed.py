@@ -193,6 +193,27 @@ def growth(args):
         )
 
 
+def gpu(args):
+    """Fits and backtests on the GPU, beside TiDE on it and our own on the CPU."""
+    if not torch.cuda.is_available():
+        raise SystemExit("This part needs a CUDA GPU.")
+    on_cpu = {"pl_trainer_kwargs": {"accelerator": "cpu"}}
+    runs = {"gpu": ("freeformer", {}), "cpu": ("freeformer", on_cpu), "tide_gpu": ("tide", {})}
+    # The first task only loads the kernels.
+    for number, spec in enumerate(["bike", "ETTh1:96", "ili:12", "ecl35", "bike"]):
+        task = tasks.parse(spec)
+        data, horizon = tasks.split(task, args.data), task.horizons[0]
+        for label, (name, options) in runs.items():
+            brief = {} if number else {"n_epochs": 1, "batch_size": 256}
+            model = protocol.build(name, data, task.lookback, horizon, 0, **options, **brief)
+            row = {"fit_s": protocol.timed(partial(protocol.fit, model, data))[1]}
+            backtest = partial(protocol.backtest, model, data, horizon)
+            row |= protocol.errors(backtest(), protocol.test_windows(data, horizon))
+            if number:
+                row["backtest_ms"] = 1e3 * typical(backtest, 0)
+                yield {"task": spec, "model": label} | row
+
+
 def network(args):
     """The plain module at the published size, against the same weights with no shortcut."""
     from literal import literal_forward
@@ -204,7 +225,8 @@ def network(args):
         for name in PAPER.keys() - {"calendar", "recipe", "n_epochs", "batch_size"}
     }
     for columns, batch in [(7, 32), (321, 8), (862, 2)]:
-        module, window = FreEformer(columns, 96, 96, **sizes), torch.randn(batch, 96, columns)
+        module = FreEformer(columns, 96, 96, **sizes).to(args.device)
+        window = torch.randn(batch, 96, columns, device=args.device)
         optimiser = torch.optim.Adam(module.parameters(), 1e-4, fused=True)
 
         def step(forward, optimiser=optimiser, window=window):
@@ -223,11 +245,13 @@ def network(args):
 
 def main():
     parts = {
-        part.__name__: part for part in (fit, calls, folds, shapes, retraining, growth, network)
+        part.__name__: part
+        for part in (fit, calls, folds, shapes, retraining, growth, network, gpu)
     }
     parser = protocol.parser(__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--models", nargs="+", default=["freeformer", "dlinear", "tide"])
+    parser.add_argument("--device", default="cpu", help="for the part `network`")
     args = protocol.start(parser)
     # A process inherits its parent's peak memory, so the parent of the measured ones starts now.
     forkserver.ensure_running()
