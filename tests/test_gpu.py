@@ -16,6 +16,7 @@ from torch import nn
 from torchmetrics import MeanAbsoluteError
 
 from freeformer_forecast import PAPER, FreEformerModel, enhance_attention
+from freeformer_forecast.nn import attention
 from freeformer_forecast.training import replay
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -59,6 +60,16 @@ def test_a_seed_gives_the_same_model_twice(width):
     assert_same(first, second)
 
 
+def test_a_seed_repeats_on_the_fused_attention_if_lightning_is_told_to(monkeypatch):
+    monkeypatch.setattr(attention, "MAX_UNFUSED_WEIGHTS", 0)
+    frame = waves(200, [f"c{number}" for number in range(300)]).mask(lambda x: x % 1 < 0.05)
+    try:
+        pair = [fitted(frame, pl_trainer_kwargs={"deterministic": True}) for _ in range(2)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_same(*(one.predict(6) for one in pair))
+
+
 @pytest.fixture
 def replays(monkeypatch):
     calls, launch = [], torch.cuda.CUDAGraph.replay
@@ -100,7 +111,7 @@ def test_replayed_steps_equal_plain_ones(options, has_covariates, replays, monke
         {"pl_trainer_kwargs": {"detect_anomaly": True}},
     ],
 )
-def test_steps_that_run_the_users_code_are_not_replayed(options, replays):
+def test_steps_that_need_their_python_are_not_replayed(options, replays):
     assert fitted(**options).trainer.global_step and not replays
 
 
@@ -124,13 +135,33 @@ def test_it_forecasts_as_the_cpu_does(likelihood):
     assert trained.predict(n, **options, **known) == on_cpu
 
 
-def test_a_large_backtest_equals_single_forecasts():
+def test_a_large_backtest_takes_the_gpu_and_equals_single_forecasts():
     frame = waves(1_400, [f"c{number}" for number in range(200)])
-    trained = fitted(frame[:200])
+    trained, devices = fitted(frame[:200]), set()
+    trained.network.register_forward_pre_hook(lambda _, inputs: devices.add(inputs[0].device.type))
     forecasts = trained.historical_forecasts(
         ts(frame), forecast_horizon=6, retrain=False, last_points_only=False
     )
+    assert devices == {"cuda"}
     assert_same(forecasts[-1], trained.predict(6, ts(frame[:-6])), 1e-4)
+
+
+def test_large_and_small_forecasts_from_threads_equal_those_from_one():
+    trained = fitted(pl_trainer_kwargs={"precision": "bf16-mixed", "devices": [0]})
+    series = ts(waves(3_000))
+    options = {"forecast_horizon": 6, "retrain": False}
+    calls = [lambda: trained.historical_forecasts(series, **options), lambda: trained.predict(6)]
+    expected = [call() for call in calls]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda call: call(), 20 * calls)) == 20 * expected
+    assert_same(expected[0][-1], trained.predict(6, series[:-6])[-1], 1e-4)
+
+
+def test_many_samples_repeat_with_their_seed():
+    trained = fitted(likelihood=likelihoods.GaussianLikelihood())
+    options = {"series": [ts(waves())] * 9, "num_samples": 500, "mc_dropout": True}
+    first, second = (trained.predict(9, random_state=1, **options) for _ in range(2))
+    assert first == second and first[0].all_values().std(-1).min() > 0
 
 
 @pytest.mark.parametrize("precision", ["16-mixed", "bf16-mixed"])

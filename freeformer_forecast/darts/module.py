@@ -158,11 +158,15 @@ class FreEformerModule(PLForecastingModule):
         )
         return {"optimizer": configured, "lr_scheduler": schedule}
 
-    def forecaster(self, request: Request) -> Callable[[Batch], Tensor]:
+    def forecaster(
+        self, request: Request, gpu: torch.device | None = None
+    ) -> Callable[[Batch], Tensor]:
         """A function from windows to forecasts, which changes nothing that threads share."""
         if self.network.training:
             self.eval()
-        network = copy.deepcopy(self.network).train() if request.mc_dropout else self.network
+        network = self.network
+        if request.mc_dropout or gpu is not None:
+            network = copy.deepcopy(network).to(gpu).train(request.mc_dropout)
         device = network.head.weight.device
         return lambda batch: forecast(network, self.likelihood, batch.to(device), request).cpu()
 

@@ -34,7 +34,7 @@ from freeformer_forecast.nn.outputs import Quantiles
 from freeformer_forecast.training.loading import inference_batch_size
 from freeformer_forecast.training.windows import Array, Batch
 
-# A GPU needs a Trainer, which takes about as long to set up as the CPU needs for these batches.
+# The CPU is done with fewer batches before a GPU has the weights and has launched its kernels.
 BATCHES_WORTH_A_GPU = 3
 _PREDICT_HOOKS = [name for name in vars(Callback) if name.startswith("on_predict")]
 # Sampling seeds torch's one generator, and a Trainer changes the module.
@@ -179,8 +179,9 @@ class Prediction(ModelBase):
         size = batch_size or full_size
         starts = range(0, count, size)
         batches = (windows[np.arange(start, min(start + size, count))] for start in starts)
-        if trainer is None and not self._needs_trainer(count / full_size):
-            results = map(torch.inference_mode()(self.model.forecaster(request)), batches)
+        if trainer is None and not self._has_predict_hooks():
+            gpu = self._gpu() if count >= BATCHES_WORTH_A_GPU * full_size else None
+            results = map(torch.inference_mode()(self.model.forecaster(request, gpu)), batches)
         else:
             results = self._through_trainer(batches, request, trainer, size, verbose)
 
@@ -194,11 +195,18 @@ class Prediction(ModelBase):
         assert forecasts is not None
         return forecasts
 
-    def _needs_trainer(self, batches: float) -> bool:
+    def _has_predict_hooks(self) -> bool:
         callbacks = self.trainer_params.get("callbacks", [])
-        if any(is_overridden(hook, one) for one in callbacks for hook in _PREDICT_HOOKS):
-            return True
-        return batches >= BATCHES_WORTH_A_GPU and self._trainer_arguments()["accelerator"] != "cpu"
+        return any(is_overridden(hook, one) for one in callbacks for hook in _PREDICT_HOOKS)
+
+    def _gpu(self) -> torch.device | None:
+        """The GPU that the trainer's settings name if this machine has it, or else torch's own."""
+        arguments = self._trainer_arguments()
+        if arguments["accelerator"] == "cpu" or not torch.cuda.is_available():
+            return None
+        present = [[index] for index in range(torch.cuda.device_count())]
+        devices: Any = arguments.get("devices")
+        return torch.device("cuda", devices[0]) if devices in present else torch.device("cuda")
 
     def _through_trainer(
         self,

@@ -149,6 +149,15 @@ def test_a_callback_with_predict_hooks_gets_a_trainer_and_the_same_forecast(trai
     assert count.batches == 3
 
 
+def test_a_model_whose_settings_name_a_missing_gpu_still_backtests(trained):
+    trained.save("model.pt")
+    elsewhere = {"accelerator": "gpu", "devices": [63]}
+    loaded = type(trained).load("model.pt", pl_trainer_kwargs=elsewhere)
+    series, options = ts(waves(3_000)), {"forecast_horizon": 6, "retrain": False}
+    pair = (one.historical_forecasts(series, **options) for one in (loaded, trained))
+    assert_same(*pair)
+
+
 def test_darts_own_inference_dataset_gives_the_same_forecast():
     series, past, future = ts(waves()), ts(waves(220, "p", seed=1)), ts(waves(220, "f", seed=2))
     trained = model().fit(series, past, future, verbose=False)
