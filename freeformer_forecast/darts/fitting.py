@@ -242,4 +242,5 @@ class Fitting(ModelBase):
             raise ValueError(DIVERGED)
         self.model.eval().zero_grad()
         if self._requires_training:
-            widen_intervals(self.model.cpu().network, datamodule.plan.validation)
+            weights = datamodule.selection.before_refit
+            widen_intervals(self.model.cpu().network, datamodule.plan.validation, weights)

@@ -15,8 +15,13 @@ FACTORS = (1.0, 2.0)
 
 
 @torch.no_grad()
-def widen_intervals(network: FreEformer, validation: BatchSource | None) -> None:
-    """Scale the quantiles about their median, toward covering the validation data as stated."""
+def widen_intervals(
+    network: FreEformer, validation: BatchSource | None, weights: dict[str, torch.Tensor]
+) -> None:
+    """Scale the quantiles about their median, toward covering the validation data as stated.
+
+    If the network has gone on to train on that data, ``weights`` are those that it had before.
+    """
     output = network.output
     if not isinstance(output, Quantiles) or validation is None or not output.median:
         return
@@ -26,7 +31,7 @@ def widen_intervals(network: FreEformer, validation: BatchSource | None) -> None
     for indices in np.array_split(chosen, min(BATCHES, len(chosen))):
         batch = validation[indices]
         assert batch.future_target is not None
-        quantiles = network(*batch.inputs)
+        quantiles = torch.func.functional_call(network, weights, batch.inputs)
         median = output.point(quantiles).unsqueeze(-1)
         errors, offsets = batch.future_target.unsqueeze(-1) - median, quantiles - median
         # For each pair of levels, the factor at which it would just reach each value.

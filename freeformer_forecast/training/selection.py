@@ -52,6 +52,8 @@ class WeightSelection(Callback):
         self.start: list[Tensor] = []
         self._set_aside: list[Tensor] = []
         self._trust = 1.0
+        self.before_refit: dict[str, Tensor] = {}
+        """The last weights that had not trained on the held-out windows, if a refit followed."""
 
     @property
     def rate_factor(self) -> float:
@@ -121,6 +123,8 @@ class WeightSelection(Callback):
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
             search.start_refit(done)
             self._adopt(self.best)
+            named = self.network.named_parameters()
+            self.before_refit = {name: w.detach().to("cpu", copy=True) for name, w in named}
             self.best, self._trust = [], 1.0
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

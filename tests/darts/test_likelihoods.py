@@ -5,6 +5,7 @@ from darts.utils import likelihood_models as likelihoods
 from synthetic import assert_same, fitted, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
+from freeformer_forecast.training import selection
 
 RNG = np.random.default_rng(0)
 ROWS = 3000
@@ -49,6 +50,18 @@ def test_negative_binomial_parameters_are_recovered():
         RNG.negative_binomial(5, 0.1, ROWS), likelihoods.NegativeBinomialLikelihood()
     )
     assert found == pytest.approx({"y_r": 5, "y_p": 0.9}, rel=0.2)
+
+
+def test_intervals_are_widened_by_weights_that_never_trained_on_the_held_out_rows(monkeypatch):
+    # The newest rows gain a second period, which only the refit can learn.
+    frame = waves(400)
+    frame[-70:] += 0.15 * (waves(400, period=7, noise=0) - frame.mean())[-70:]
+    options = {"n_epochs": None, "likelihood": likelihoods.QuantileRegression([0.1, 0.5, 0.9])}
+    refitted = fitted(frame, **options).network
+    monkeypatch.setattr(selection, "REFIT_RATE", 0)
+    unchanged = fitted(frame, **options).network
+    assert not refitted.head.weight.equal(unchanged.head.weight)
+    assert 1 < refitted.output.widening == unchanged.output.widening < 2**0.5
 
 
 def test_quantiles_are_those_of_a_skewed_noise():
