@@ -1,6 +1,7 @@
 """Saving, loading and pickling, with the weights."""
 
 import copy
+import copyreg
 import io
 import os
 import zipfile
@@ -10,12 +11,16 @@ from typing import Any
 import pytorch_lightning
 import torch
 from darts.models.forecasting import torch_forecasting_model as darts_torch
+from darts.utils.likelihood_models.base import LikelihoodType
 from darts.utils.serialization import add_safe_globals
 from darts.utils.serialization.torch import load_ckpt_safely, load_wrapper_safely
 
 from freeformer_forecast.darts.base import ModelBase
 from freeformer_forecast.darts.formats import FORMAT_VERSION, check_format
 from freeformer_forecast.files import staged
+
+# Python 3.11.2 pickles an enum through `getattr`, which Darts' safe loader refuses.
+copyreg.pickle(LikelihoodType, lambda member: (LikelihoodType, (member.value,)))
 
 
 def _checkpoint_of(path: Path) -> Path:

@@ -4,6 +4,7 @@ import pickle
 import resource
 import signal
 from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
 
 import joblib
@@ -71,6 +72,13 @@ def test_a_clean_save_drops_the_data_and_still_trains():
     assert loaded.predict(6, **options) == original.predict(6, **options)
     assert loaded.fit(ts(waves()), verbose=False).epochs_trained == 1
     assert sorted(path.name for path in Path().iterdir()) == ["clean.pt", "clean.pt.ckpt"]
+
+
+def test_a_likelihood_loads_safely_if_python_pickles_enums_by_name(monkeypatch):
+    monkeypatch.setattr(Enum, "__reduce_ex__", lambda one, _: (getattr, (type(one), one.name)))
+    original = model(likelihood=QuantileRegression([0.1, 0.5, 0.9]))
+    original.save("model.pt")
+    assert FreEformerModel.load("model.pt").likelihood == original.likelihood
 
 
 def test_loaded_weights_bring_their_columns_and_cycles(trained):
