@@ -199,19 +199,21 @@ def gpu(args):
         raise SystemExit("This part needs a CUDA GPU.")
     on_cpu = {"pl_trainer_kwargs": {"accelerator": "cpu"}}
     runs = {"gpu": ("freeformer", {}), "cpu": ("freeformer", on_cpu), "tide_gpu": ("tide", {})}
-    # The first task only loads the kernels.
-    for number, spec in enumerate(["bike", "ETTh1:96", "ili:12", "ecl35", "bike"]):
+    # A first fit also loads the kernels. bike's covariates call for the most kinds.
+    data = tasks.split(tasks.parse("bike"), args.data)
+    for name, options in runs.values():
+        brief = protocol.build(name, data, 168, 24, 0, n_epochs=1, batch_size=256, **options)
+        protocol.fit(brief, data)
+    for spec in ["ETTh1:96", "ili:12", "ecl35", "bike"]:
         task = tasks.parse(spec)
         data, horizon = tasks.split(task, args.data), task.horizons[0]
         for label, (name, options) in runs.items():
-            brief = {} if number else {"n_epochs": 1, "batch_size": 256}
-            model = protocol.build(name, data, task.lookback, horizon, 0, **options, **brief)
+            model = protocol.build(name, data, task.lookback, horizon, 0, **options)
             row = {"fit_s": protocol.timed(partial(protocol.fit, model, data))[1]}
             backtest = partial(protocol.backtest, model, data, horizon)
             row |= protocol.errors(backtest(), protocol.test_windows(data, horizon))
-            if number:
-                row["backtest_ms"] = 1e3 * typical(backtest, 0)
-                yield {"task": spec, "model": label} | row
+            row["backtest_ms"] = 1e3 * typical(backtest, 0)
+            yield {"task": spec, "model": label} | row
 
 
 def network(args):

@@ -145,7 +145,7 @@ def test_a_callback_with_predict_hooks_gets_a_trainer_and_the_same_forecast(trai
     for with_trainer, without in zip(*pair, strict=True):
         # A Trainer takes the GPU if there is one, which rounds in its own way.
         assert_same(with_trainer, without, 1e-5 * torch.cuda.is_available())
-        assert with_trainer.time_index.equals(without.time_index)
+        assert with_trainer == without.with_values(with_trainer.all_values())
     assert count.batches == 3
 
 
