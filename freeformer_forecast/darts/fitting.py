@@ -139,6 +139,7 @@ class Fitting(ModelBase):
             batch_size=options.get("batch_size", self._given_batch_size),
             is_primed=self.pl_module_params["form"]["additions"] and self.likelihood is None,
             is_new=is_new,
+            may_subset=self._may_subset(),
         )
         if is_new:
             self._learn_facts(summary)
@@ -159,6 +160,11 @@ class Fitting(ModelBase):
             prime(module.network, plan.training if isinstance(plan.training, Windows) else summary)
         module.selection = WeightSelection(module.network, plan, module.recipe)
         return setup | {"datamodule": PlanData(plan, module.selection, options)}
+
+    def _may_subset(self) -> bool:
+        options = self.pl_module_params
+        has_own_scores = any(options.get(name) is not None for name in ("loss_fn", "torch_metrics"))
+        return options["form"]["additions"] and options["recipe"] != "paper" and not has_own_scores
 
     def _batches(self, dataset: TorchTrainingDataset) -> Windows | SampleBatches:
         if isinstance(dataset, TrainingSet):

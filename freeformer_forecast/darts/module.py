@@ -24,6 +24,7 @@ from freeformer_forecast.training import optimisation
 from freeformer_forecast.training.loss import batch_loss, check_not_diverged
 from freeformer_forecast.training.replay import Replayer, can_replay
 from freeformer_forecast.training.selection import WeightSelection
+from freeformer_forecast.training.subsets import forecast_parameters
 from freeformer_forecast.training.windows import Batch
 
 logger = get_logger(__name__)
@@ -79,7 +80,7 @@ class FreEformerModule(PLForecastingModule):
     def on_train_start(self) -> None:
         # A model that has forecast is in evaluation mode, and Lightning leaves modes alone.
         self.train()
-        self._compiled = torch.compile(self.network.parameters_of) if self.torch_compile else None
+        self._compiled = torch.compile(forecast_parameters) if self.torch_compile else None
         is_plain = not self.torch_compile and self.train_criterion is None
         if is_plain and can_replay(self.trainer, self.network, (WeightSelection, TrainingBar)):
             self._replayer = Replayer(self.network)
@@ -92,7 +93,7 @@ class FreEformerModule(PLForecastingModule):
         if self._replayer and (recording := self._replayer.step(batch)):
             parameters, loss = recording.parameters, recording.loss
         else:
-            parameters = (self._compiled or self.network.parameters_of)(*batch.inputs)
+            parameters = (self._compiled or forecast_parameters)(self.network, batch)
             loss = self._loss(parameters, batch, self.train_criterion)
         self._measure(parameters, batch, self.train_metrics)
         if batch_idx % LOG_EVERY == 0 or self.trainer.is_last_batch or self.trainer.loggers:
@@ -141,9 +142,8 @@ class FreEformerModule(PLForecastingModule):
         # Lightning cannot clip a fused optimiser's gradients under mixed precision.
         fused = "mixed" not in self.trainer.precision
         assert self.selection is not None
-        n_windows = len(self.selection.plan.training)
         return optimisation.default_optimiser(
-            self.network, self.recipe, options, n_windows=n_windows, fused=fused
+            self.network, self.recipe, options, self.selection.plan, fused=fused
         )
 
     def configure_optimizers(self) -> Any:

@@ -23,7 +23,7 @@ class LearnedTerm(nn.Module):
         self.logits = nn.Parameter(torch.randn(n_tokens, n_tokens) + torch.eye(n_tokens))
 
     def check_count(self, n_tokens: int) -> None:
-        if n_tokens != len(self.logits):
+        if n_tokens != self.logits.shape[-1]:
             raise ValueError(
                 f"This enhanced attention was built for {len(self.logits)} tokens and got "
                 f"{n_tokens}. It learns a weight for each pair of tokens, so the count is fixed."

@@ -129,7 +129,8 @@ class FutureCovariates(nn.Module):
             # A window loses the same features at every step, so its steps stay comparable.
             kept = self.dropout(torch.ones_like(past[:, :1]))
             past, future = past * kept, future * kept
-        return StepFeatures(past, future, (self.effect(past).mT, self.effect(future).mT))
+        effect = self.effect.weight
+        return StepFeatures(past, future, ((past @ effect.mT).mT, (future @ effect.mT).mT))
 
     def _encode(self, inputs: Tensor) -> Tensor:
         steps = F.gelu(self.embed(inputs.flatten(0, 1)))

@@ -240,11 +240,14 @@ class FreEformer(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _check_shapes(self, *inputs: Tensor | None) -> None:
-        for (name, (rows, columns)), tensor in zip(self._shapes.items(), inputs, strict=True):
+        # Training may swap in the weights of fewer variates.
+        n_variates = self.norm.gain.shape[-2]
+        shapes = self._shapes | {"past_target": (self.lookback, n_variates)}
+        for (name, (rows, columns)), tensor in zip(shapes.items(), inputs, strict=True):
             shape = None if tensor is None else tuple(tensor.shape)
             if not columns and shape is not None:
                 raise ValueError(f"The network was built without `{name}`, but got some.")
-            allowed = [(rows, columns)] if rows else [(1, columns), (self.n_variates, columns)]
+            allowed = [(rows, columns)] if rows else [(1, columns), (n_variates, columns)]
             if columns and (shape is None or shape[1:] not in allowed):
                 expected = " or ".join(f"(batch, {r}, {c})" for r, c in allowed)
                 raise ValueError(f"`{name}` must have shape {expected}, got {shape}.")

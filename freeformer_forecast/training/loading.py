@@ -1,6 +1,7 @@
 """Feed a plan's batches to Lightning, on one process or many."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from freeformer_forecast.nn.covariates import STEP_WIDTH
 from freeformer_forecast.training.plan import Plan
 from freeformer_forecast.training.selection import WeightSelection
 from freeformer_forecast.training.shocks import shock_share, with_shocks
+from freeformer_forecast.training.subsets import draw_variates
 from freeformer_forecast.training.windows import Array, Batch, BatchSource, Windows
 
 # Without gradients, batches can be larger, but only so far before they fall out of the cache.
@@ -27,10 +29,10 @@ def inference_batch_size(windows: Windows) -> int:
 
 
 class BatchIndices(DistributedSampler[Any]):
-    """Yields each batch's window numbers. The processes split every batch between them.
+    """Yields each batch's window numbers, and their variates if it can ``draw`` any.
 
-    A run on many processes thus takes the same steps as on one. Being a DistributedSampler keeps
-    Lightning from splitting the batches again.
+    The processes split every batch between them, so a run on many takes the same steps as on one.
+    Being a DistributedSampler keeps Lightning from splitting the batches again.
     """
 
     def __init__(
@@ -43,10 +45,11 @@ class BatchIndices(DistributedSampler[Any]):
         endless: bool,
         rank: int,
         world_size: int,
+        draw: Callable[..., Array] | None = None,
     ) -> None:
         super().__init__(range(n_batches), world_size, rank, seed is not None, seed or 0)  # type: ignore[arg-type]
         self.n_windows, self.batch_size, self.n_batches = n_windows, batch_size, n_batches
-        self.endless = endless
+        self.endless, self.draw = endless, draw
 
     def __len__(self) -> int:
         return self.n_batches
@@ -56,7 +59,7 @@ class BatchIndices(DistributedSampler[Any]):
             return np.arange(count)
         return np.random.default_rng([self.seed, number]).permutation(count)
 
-    def __iter__(self) -> Iterator[Array]:
+    def __iter__(self) -> Iterator[Array | tuple[Array, Array]]:
         count = self.n_windows()
         if self.endless:
             # Short epochs take up where the last one stopped, so no window is drawn twice early.
@@ -66,9 +69,11 @@ class BatchIndices(DistributedSampler[Any]):
             order = np.concatenate([self._pass(number, count) for number in passes])[skip:]
         else:
             order = self._pass(self.epoch, count)
+        rng = np.random.default_rng([self.seed, self.epoch, 1])
         for start in range(0, self.n_batches * self.batch_size, self.batch_size):
             batch = order[start : start + self.batch_size]
-            yield batch[self.rank % len(batch) :: self.num_replicas]
+            ours = slice(self.rank % len(batch), None, self.num_replicas)
+            yield (batch[ours], self.draw(rng=rng)[ours]) if self.draw else batch[ours]
 
 
 def _unchanged(batch: Batch) -> Batch:
@@ -114,8 +119,13 @@ class PlanData(LightningDataModule):
         def n_windows() -> int:
             return len(plan.training if self.selection.search.refit_from is None else source)
 
-        seed = self.seed if self.shuffle else None
-        return self._loader(source, n_windows, self.batch_size, n_batches, seed, plan.is_automatic)
+        seed, draw = self.seed if self.shuffle else None, None
+        if plan.subset_size:
+            n_variates = self.selection.network.n_variates
+            draw = partial(draw_variates, n_variates, self.batch_size, plan.subset_size)
+        return self._loader(
+            source, n_windows, self.batch_size, n_batches, seed, plan.is_automatic, draw
+        )
 
     def val_dataloader(self) -> Any:
         source = self.plan.validation
@@ -134,6 +144,7 @@ class PlanData(LightningDataModule):
         n_batches: int,
         seed: int | None = None,
         endless: bool = False,
+        draw: Callable[..., Array] | None = None,
     ) -> DataLoader[Batch]:
         # Darts asks for a loader before there is a trainer, to see whether it is empty.
         trainer = self.trainer
@@ -146,5 +157,6 @@ class PlanData(LightningDataModule):
             endless=endless,
             rank=rank,
             world_size=world_size,
+            draw=draw,
         )
         return DataLoader(source, None, sampler=indices, collate_fn=_unchanged, **self.options)  # type: ignore[arg-type]

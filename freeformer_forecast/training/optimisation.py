@@ -10,6 +10,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from freeformer_forecast.config import NARROW_VARIATES
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.attention import LearnedTerm
+from freeformer_forecast.training.plan import Plan
 
 RATE = 4e-3
 COVARIATE_RATE = 8e-3
@@ -26,7 +27,7 @@ PAPER_RATE = 1e-4
 
 
 def default_optimiser(
-    network: FreEformer, recipe: str, options: dict[str, Any], *, n_windows: int, fused: bool
+    network: FreEformer, recipe: str, options: dict[str, Any], plan: Plan, *, fused: bool
 ) -> Optimizer:
     """The recipe's optimiser. ``options`` override its arguments."""
     trained = [weight for weight in network.parameters() if weight.requires_grad]
@@ -36,11 +37,12 @@ def default_optimiser(
     rate = RATE if network.future is None else COVARIATE_RATE
     rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
     rate *= min(1, REFERENCE_LOOKBACK / network.lookback) ** 0.75
-    # A batch of wide data holds few windows, so its gradient is noisy.
-    rate *= min(1, max(0.5, (NARROW_VARIATES / network.n_variates) ** 0.5))
+    if not plan.subset_size:
+        # A batch of wide data holds few windows, so its gradient is noisy.
+        rate *= min(1, max(0.5, (NARROW_VARIATES / network.n_variates) ** 0.5))
     settings: dict[str, Any] = {"lr": rate, "betas": (0.9, 0.99), "fused": fused}
     if network.future is not None:
-        settings["weight_decay"] = COVARIATE_DECAY * min(1, REFERENCE_WINDOWS / n_windows)
+        settings["weight_decay"] = COVARIATE_DECAY * min(1, REFERENCE_WINDOWS / len(plan.training))
     settings |= options
     if "lr" in options or network.n_variates > NARROW_VARIATES:
         return AdamW(trained, **settings)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from freeformer_forecast.config import NARROW_VARIATES
 from freeformer_forecast.training.windows import Array, BatchSource, Windows
 
 TOKENS_PER_BATCH = 768
 MAX_BATCH = 128
+SUBSET_VARIATES = 16
 STEPS_PER_EPOCH = (24, 64)
 SEARCH_EPOCHS = 20
 REFIT_SHARE = 0.25
@@ -35,6 +37,8 @@ class Plan:
     """The independent stretches of data in ``validation``, if the start is a fair fallback."""
     mirrors: bool = False
     """Whether the search begins by showing the network windows upside down too."""
+    subset_size: int | None = None
+    """How many of its variates a training window holds, if not all."""
 
     @property
     def is_automatic(self) -> bool:
@@ -91,13 +95,21 @@ def make_plan(
     batch_size: int | None,
     is_primed: bool,
     is_new: bool,
+    may_subset: bool,
 ) -> Plan:
     """Follow ``epochs`` if given. Otherwise take short epochs, and hold out data to stop on.
 
     ``summary`` is the training windows, or a sample of them if they come from elsewhere.
-    ``is_primed`` says that the starting weights forecast as well as a linear model.
+    ``is_primed`` says that the starting weights forecast as well as a linear model, and
+    ``may_subset`` that no code of the user's expects every variate in a training batch.
     """
-    batch_size = batch_size or automatic_batch_size(len(training), summary.n_variates)
+    subset_size = None
+    is_wide = isinstance(training, Windows) and summary.n_variates > NARROW_VARIATES
+    if may_subset and is_wide and epochs is None and batch_size is None:
+        subset_size = SUBSET_VARIATES
+    width = subset_size or summary.n_variates
+    n_samples = len(training) * summary.n_variates // width
+    batch_size = batch_size or automatic_batch_size(n_samples, width)
     if epochs is not None:
         return Plan(training, validation, batch_size, epochs)
     steps_per_epoch = automatic_epoch(len(training), summary)
@@ -114,5 +126,13 @@ def make_plan(
     validation = _sample_for_validation(validation)
     mirrors = is_new and stretches is not None and summary.horizon >= MIRRORED_HORIZON
     return Plan(
-        training, validation, batch_size, epochs, steps_per_epoch, refit, stretches, mirrors
+        training,
+        validation,
+        batch_size,
+        epochs,
+        steps_per_epoch,
+        refit,
+        stretches,
+        mirrors,
+        subset_size,
     )

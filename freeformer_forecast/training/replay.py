@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.training.loss import batch_loss
+from freeformer_forecast.training.subsets import forecast_parameters
 from freeformer_forecast.training.windows import Batch
 
 # Each kind of batch keeps its own memory, and a larger one gains less.
@@ -78,8 +79,7 @@ class Recording:
         stand_ins: dict[str, Tensor] = {
             name: nn.Parameter(w.detach()) for name, w in trained.items()
         }
-        forecast = torch.func.functional_call(network, stand_ins, self.batch.inputs)
-        parameters = forecast.reshape(*forecast.shape[:3], -1)
+        parameters = forecast_parameters(network, self.batch, stand_ins)
         loss = batch_loss(network.output, parameters, self.batch)
         loss.backward()
         gradients = [(weight, stand_ins[name].grad) for name, weight in trained.items()]

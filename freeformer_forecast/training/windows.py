@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -75,6 +76,8 @@ class Batch(NamedTuple):
     sample_weight: Tensor | None = None
     unit: Tensor | None = None
     """(batch, 1, variates): each series' standard deviation, in which its errors are measured."""
+    variates: Tensor | None = None
+    """(batch, count): which variates each window holds, if not all of them."""
 
     @property
     def inputs(self) -> tuple[Tensor | None, ...]:
@@ -115,8 +118,9 @@ def _join(arrays: Sequence[Any]) -> Any:
 class Windows:
     """The windows of one or more tables. Indexing with an array of window numbers gives a batch.
 
-    A batch holds future covariates and targets for the shape's horizon. ``extra_past`` more
-    rows of past covariates serve a forecast that rolls forward.
+    A second index, (windows, count), picks each window's variates. A batch holds future covariates
+    and targets for the shape's horizon. ``extra_past`` more rows of past covariates serve a
+    forecast that rolls forward.
     """
 
     def __init__(
@@ -186,7 +190,8 @@ class Windows:
         has_past = seen[ends] > seen[self.first_rows[self.owners]]
         return self.subset(has_past & (scored[first + self.horizon] > scored[first]))
 
-    def __getitem__(self, indices: Array) -> Batch:
+    def __getitem__(self, key: Array | tuple[Array, Array]) -> Batch:
+        indices, variates = key if isinstance(key, tuple) else (key, None)
         starts, owners = self.starts[indices], self.owners[indices]
 
         def cut(values: Array | None, steps: Array) -> Any:
@@ -197,42 +202,57 @@ class Windows:
         def pick(values: Array | None, rows: Array) -> Any:
             return None if values is None else torch.from_numpy(values[rows])
 
-        past = cut(self.target, self._past_steps[: self.lookback])
-        history = self._history(past.numpy(), starts, owners)
+        def cut_variates(values: Array | None, steps: Array) -> Any:
+            if values is None or variates is None:
+                return cut(values, steps)
+            runs = sliding_window_view(values, len(steps), axis=0)
+            return torch.from_numpy(runs[starts[:, None] + steps[0], variates]).mT
+
+        def pick_variates(values: Array | None) -> Any:
+            if values is None or variates is None or values.shape[1] == 1:
+                return pick(values, owners)
+            return torch.from_numpy(values[owners[:, None], variates])
+
+        past = cut_variates(self.target, self._past_steps[: self.lookback])
+        history = self._history(past.numpy(), starts, owners, variates)
         batch = Batch(
             past,
             cut(self.past_covariates, self._past_steps),
             cut(self.future_covariates, self._all_steps),
-            pick(self.static_covariates, owners),
+            pick_variates(self.static_covariates),
             pick(self.position, starts + self.lookback - 1),
             history,
+            variates=None if variates is None else torch.from_numpy(variates),
         )
         if not self.labelled:
             return batch
-        future = cut(self.target, self._future_steps)
+        future = cut_variates(self.target, self._future_steps)
         if history is not None:
             # Before a variate's first value, nothing tells its level.
             unseen = history[..., 0].isnan() & past.isnan().all(1)
             future = future.masked_fill(unseen.unsqueeze(1), torch.nan)
         return batch._replace(
             future_target=future,
-            sample_weight=cut(self.weight, self._future_steps),
-            unit=pick(self.units, owners).unsqueeze(1),
+            sample_weight=cut_variates(self.weight, self._future_steps),
+            unit=pick_variates(self.units).unsqueeze(1),
         )
 
-    def _history(self, past: Array, starts: Array, owners: Array) -> Tensor | None:
+    def _history(
+        self, past: Array, starts: Array, owners: Array, variates: Array | None
+    ) -> Tensor | None:
         """The recent mean and deviation at each flat or empty window's end; NaN elsewhere."""
         # Two values that differ rule out nearly every window, at almost no cost.
-        windows, variates = np.nonzero(~(np.abs(past[:, 0] - past[:, -1]) > 0))
-        suspects = past[windows, :, variates]
+        windows, columns = np.nonzero(~(np.abs(past[:, 0] - past[:, -1]) > 0))
+        suspects = past[windows, :, columns]
         flat = ~(np.fmax.reduce(suspects, axis=1) > np.fmin.reduce(suspects, axis=1))
         if not flat.any():
             return None
-        history = np.full((len(past), self.n_variates, 2), np.nan)
+        history = np.full((len(past), past.shape[2], 2), np.nan)
         rows_from_end = starts + self.lookback - 1 - self.first_rows[owners + 1]
-        for window, variate in zip(windows[flat].tolist(), variates[flat].tolist(), strict=True):
+        for window, column in zip(windows[flat].tolist(), columns[flat].tolist(), strict=True):
+            variate = column if variates is None else int(variates[window, column])
             running = self._running_moments(int(owners[window]), variate)
-            history[window, variate] = running[rows_from_end[window]]
+            history[window, column] = running[rows_from_end[window]]
         return torch.from_numpy(history)
 
     def _running_moments(self, owner: int, variate: int) -> Array:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from freeformer_forecast.nn.outputs import Output
 from freeformer_forecast.training.loading import BatchIndices
 from freeformer_forecast.training.loss import batch_loss
 from freeformer_forecast.training.plan import hold_out
+from freeformer_forecast.training.subsets import draw_variates
 from freeformer_forecast.training.windows import Batch, Shape, Table, Windows
 
 
@@ -55,11 +58,11 @@ def test_the_loss_weights_step_t_by_its_inverse_root_and_skips_gaps():
 @given(count=st.integers(4, 60), size=st.integers(2, 4), epoch=st.integers(0, 5))
 def test_two_processes_split_the_batches_that_one_would_take(count, size, epoch):
     def batches(rank, world_size):
-        indices = BatchIndices(
-            lambda: count, size, 7, seed=3, endless=True, rank=rank, world_size=world_size
-        )
+        place = {"rank": rank, "world_size": world_size}
+        draw = partial(draw_variates, 9, size, 2)
+        indices = BatchIndices(lambda: count, size, 7, seed=3, endless=True, draw=draw, **place)
         indices.set_epoch(epoch)
-        return list(indices)
+        return [np.column_stack(batch).tolist() for batch in indices]
 
     for whole, first, second in zip(batches(0, 1), batches(0, 2), batches(1, 2), strict=True):
         assert sorted(whole) == sorted([*first, *second])
