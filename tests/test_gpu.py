@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from darts.utils import likelihood_models as likelihoods
+from joblib.externals.loky import get_reusable_executor
 from processes import run_python
 from pytorch_lightning import Callback, Trainer
 from synthetic import assert_same, events, fitted, forecaster, model, ts, waves
@@ -72,6 +73,8 @@ def test_a_seed_repeats_on_the_fused_attention_if_lightning_is_told_to(monkeypat
 
 @pytest.fixture
 def replays(monkeypatch):
+    # An earlier test's joblib pool keeps a thread, and nothing is recorded beside one.
+    get_reusable_executor().shutdown()
     calls, launch = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: calls.append(launch(graph)))
     return calls
@@ -96,6 +99,18 @@ def test_replayed_steps_equal_plain_ones(options, has_covariates, replays, monke
     replayed = model(**options).fit(series, **fit)
     monkeypatch.setattr(replay, "MAX_TOKENS", 0)
     plain = model(**options).fit(series, **fit)
+    assert len(replays) == replayed.trainer.global_step
+    torch.testing.assert_close(
+        replayed.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0
+    )
+
+
+def test_replayed_steps_on_subsets_equal_plain_ones(replays, monkeypatch):
+    frame = waves(200, [f"c{number}" for number in range(60)])
+    fit = {"future_covariates": ts(waves(230, "f")), "past_covariates": ts(waves(200, "p"))}
+    replayed = fitted(frame, fit=fit, **AUTOMATIC)
+    monkeypatch.setattr(replay, "MAX_TOKENS", 0)
+    plain = fitted(frame, fit=fit, **AUTOMATIC)
     assert len(replays) == replayed.trainer.global_step
     torch.testing.assert_close(
         replayed.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0

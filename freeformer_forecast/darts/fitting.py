@@ -20,7 +20,7 @@ from freeformer_forecast.darts.module import FreEformerModule
 from freeformer_forecast.darts.tables import Reader, no_facts, require_series
 from freeformer_forecast.darts.training_data import SampleBatches, TrainingSet, read_training_set
 from freeformer_forecast.nn.calendar import Cycles
-from freeformer_forecast.nn.outputs import Poisson, Quantiles
+from freeformer_forecast.nn.outputs import Poisson, Spread
 from freeformer_forecast.training.cycles import clock_of, find_cycles
 from freeformer_forecast.training.intervals import widen_intervals
 from freeformer_forecast.training.loading import PlanData
@@ -236,7 +236,7 @@ class Fitting(ModelBase):
         datamodule: PlanData,
         load_best: bool = False,
     ) -> None:
-        if self._requires_training and isinstance(model.network.output, Quantiles):
+        if self._requires_training and isinstance(model.network.output, Spread):
             model.network.output.widening.fill_(1)
         try:
             super()._train(trainer, model, datamodule, load_best)
@@ -248,5 +248,5 @@ class Fitting(ModelBase):
             raise ValueError(DIVERGED)
         self.model.eval().zero_grad()
         if self._requires_training:
-            weights = datamodule.selection.before_refit
-            widen_intervals(self.model.cpu().network, datamodule.plan.validation, weights)
+            weights = datamodule.selection.weights_before_refit
+            widen_intervals(self.model.cpu().network, datamodule.plan, weights)

@@ -6,7 +6,7 @@ Weights that a format lacks are filled in by the modules that own them, so that 
 
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def check_format(version: int) -> None:
@@ -21,8 +21,8 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Bring a Lightning checkpoint up to date, in place."""
     version = checkpoint.get("format_version", 1)
     check_format(version)
-    if version == 1 and "optimizer_states" in checkpoint:
-        # These list the weights by position, and there are more weights now. A run that resumes
+    if version < 4 and "optimizer_states" in checkpoint:
+        # These list the weights by position, and the positions have changed. A run that resumes
         # keeps its weights and its epoch, and starts its optimiser and its search afresh.
         checkpoint["optimizer_states"], checkpoint["lr_schedulers"] = [], []
         checkpoint["callbacks"].pop("WeightSelection", None)

@@ -12,6 +12,8 @@ DAYS_PER_YEAR = 365.2425
 TYPICAL_STEP = 0.35
 MAX_ROUGHNESS = 3.0
 ROUGHNESS_POWER = 0.5
+# Adam moves every weight at about one pace, and this one may have to go from 0 to 1.
+FLAT_GAIN = 8.0
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Calendar(nn.Module):
         self.register_buffer("frequencies", frequencies)
         self.register_buffer("waves", torch.cat([angles.cos(), angles.sin()]).float(), False)
         self.register_buffer("roughness_power", torch.tensor(ROUGHNESS_POWER))
+        self.when_flat = nn.Parameter(torch.zeros(()))
         self.lookback = lookback
         self.n_features = len(self.waves)
 
@@ -75,14 +78,16 @@ class Calendar(nn.Module):
         """A factor on the cycles of each standardised window: (batch, variates, 1).
 
         A trend or a jump inflates a window's deviation, but not its cycles, nor its typical step.
+        A flat window may be a stuck sensor or a night, so its factor is learned.
         """
         steps = (window[..., 1:] - window[..., :-1]).abs()
-        count: Tensor | int = max(1, self.lookback - 1)
+        count = window.new_full((), self.lookback - 1)
         if observed is not None:
             pairs = observed[..., 1:] & observed[..., :-1]
-            steps, count = steps * pairs, pairs.sum(-1, keepdim=True).clamp(min=1)
-        roughness = steps.sum(-1, keepdim=True) / (TYPICAL_STEP * count)
-        return roughness.where(roughness > 0, 1).clamp(max=MAX_ROUGHNESS) ** self.roughness_power
+            steps, count = steps * pairs, pairs.sum(-1, keepdim=True)
+        roughness = steps.sum(-1, keepdim=True) / (TYPICAL_STEP * count.clamp(min=1))
+        factor = roughness.where(roughness > 0, 1).clamp(max=MAX_ROUGHNESS) ** self.roughness_power
+        return factor.where((roughness > 0) | (count == 0), FLAT_GAIN * self.when_flat)
 
     def forward(self, amplitudes: Tensor, phase: Tensor) -> tuple[Tensor, Tensor]:
         """Map ``amplitudes`` (..., features) to (batch, rows, look-back) and (..., horizon)."""
@@ -102,4 +107,6 @@ class Calendar(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # In saved formats 1 and 2, the cycles have the same strength in every window.
         state_dict.setdefault(prefix + "roughness_power", torch.zeros(()))
+        # Up to format 3, a flat window has them at full strength.
+        state_dict.setdefault(prefix + "when_flat", torch.tensor(1 / FLAT_GAIN))
         super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,8 @@ from torch.nn import functional as F
 # Spreads below this share of a series' deviation count as this share, which bounds a likelihood.
 MIN_SPREAD = 1e-2
 SOFTPLUS_OF_ONE = math.log(math.e - 1)
+# The intervals by which a distribution's spread is judged.
+COVERAGES = (0.8, 0.95)
 
 
 def _positive(raw: Tensor) -> Tensor:
@@ -34,12 +38,30 @@ class Output(nn.Module):
         return (self.point(parameters) - target).abs() / unit
 
 
-class Quantiles(Output):
+class Spread(Output):
+    """An output whose intervals can be scaled about their centre after training."""
+
+    widening: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("widening", torch.ones(()))
+
+    def intervals(self, parameters: Tensor) -> dict[float, tuple[Tensor, Tensor]]:
+        """For some central intervals by their coverage, how far each reaches down and up."""
+        raise NotImplementedError
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # In saved formats 1 to 3, only quantiles are widened.
+        state_dict.setdefault(prefix + "widening", torch.ones(()))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class Quantiles(Spread):
     """The median, and positive gaps outward from it, so that quantiles never cross."""
 
     levels: Tensor
     gaps: Tensor
-    widening: Tensor
 
     def __init__(self, levels: Sequence[float]) -> None:
         super().__init__()
@@ -49,7 +71,6 @@ class Quantiles(Output):
         # Start as a normal error of 0.7 window deviations. Levels 0 and 1 have no finite score.
         scores = 0.7 * torch.special.ndtri(self.levels.clamp(1e-4, 1 - 1e-4))
         self.register_buffer("gaps", scores.diff(), False)
-        self.register_buffer("widening", torch.ones(()))
 
     def forward(self, raw: Tensor, center: Tensor, scale: Tensor) -> Tensor:
         location = raw[..., :1]
@@ -65,14 +86,19 @@ class Quantiles(Output):
         errors = target.unsqueeze(-1) - parameters
         return (errors.abs() + (2 * self.levels - 1) * errors).mean(-1) / unit
 
+    def intervals(self, parameters: Tensor) -> dict[float, tuple[Tensor, Tensor]]:
+        reach = (parameters - self.point(parameters).unsqueeze(-1)).abs()
+        lower = enumerate(self.levels[: self.median].tolist())
+        return {1 - 2 * level: (reach[..., rank], reach[..., -1 - rank]) for rank, level in lower}
 
-class Gaussian(Output):
+
+class Gaussian(Spread):
     """A mean and a standard deviation."""
 
     n_parameters = 2
 
     def forward(self, raw: Tensor, center: Tensor, scale: Tensor) -> Tensor:
-        spread = MIN_SPREAD + 0.7 * _positive(raw[..., 1:])
+        spread = (MIN_SPREAD + 0.7 * _positive(raw[..., 1:])) * self.widening
         return torch.cat([center + scale * raw[..., :1], scale * spread], -1)
 
     def loss(self, parameters: Tensor, target: Tensor, unit: Tensor) -> Tensor:
@@ -82,12 +108,22 @@ class Gaussian(Output):
     def penalty(self, score: Tensor) -> Tensor:
         return score.square() / 2
 
+    def score_within(self, coverage: float) -> float:
+        return NormalDist().inv_cdf((1 + coverage) / 2)
+
+    def intervals(self, parameters: Tensor) -> dict[float, tuple[Tensor, Tensor]]:
+        reaches = {share: parameters[..., 1] * self.score_within(share) for share in COVERAGES}
+        return {share: (reach, reach) for share, reach in reaches.items()}
+
 
 class Laplace(Gaussian):
     """A median and a mean absolute deviation."""
 
     def penalty(self, score: Tensor) -> Tensor:
         return score.abs()
+
+    def score_within(self, coverage: float) -> float:
+        return -math.log1p(-coverage)
 
 
 class Poisson(Output):

@@ -37,7 +37,7 @@ class WeightSelection(Callback):
     so that the newest observations inform the weights too.
     """
 
-    _SAVED = ("averaged", "best", "start")
+    _SAVED = ("averaged", "best", "start", "before_refit")
 
     def __init__(self, network: FreEformer, plan: Plan, recipe: str) -> None:
         self.network, self.plan, self.is_paper = network, plan, recipe == "paper"
@@ -50,10 +50,17 @@ class WeightSelection(Callback):
         self.averaged: list[Tensor] = []
         self.best: list[Tensor] = []
         self.start: list[Tensor] = []
+        self.before_refit: list[Tensor] = []
         self._set_aside: list[Tensor] = []
+        self._names: list[str] = []
         self._trust = 1.0
-        self.before_refit: dict[str, Tensor] = {}
+
+    @property
+    def weights_before_refit(self) -> dict[str, Tensor]:
         """The last weights that had not trained on the held-out windows, if a refit followed."""
+        saved = dict(zip(self._names, self.before_refit, strict=False))
+        names = (name for name, _ in self.network.named_parameters())
+        return {name: saved[key].cpu() for name in names if (key := f"network.{name}") in saved}
 
     @property
     def rate_factor(self) -> float:
@@ -123,8 +130,7 @@ class WeightSelection(Callback):
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
             search.start_refit(done)
             self._adopt(self.best)
-            named = self.network.named_parameters()
-            self.before_refit = {name: w.detach().to("cpu", copy=True) for name, w in named}
+            self.before_refit = [weight.cpu() for weight in self.best]
             self.best, self._trust = [], 1.0
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 from darts.utils import likelihood_models as likelihoods
+from pytorch_lightning import Callback
 from synthetic import assert_same, fitted, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
@@ -61,7 +63,51 @@ def test_intervals_are_widened_by_weights_that_never_trained_on_the_held_out_row
     monkeypatch.setattr(selection, "REFIT_RATE", 0)
     unchanged = fitted(frame, **options).network
     assert not refitted.head.weight.equal(unchanged.head.weight)
-    assert 1 < refitted.output.widening == unchanged.output.widening < 2**0.5
+    assert 1 < refitted.output.widening == unchanged.output.widening < 2
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "reach"),
+    [
+        (likelihoods.QuantileRegression([0.1, 0.5, 0.9]), None),
+        (likelihoods.GaussianLikelihood(), scipy.stats.norm.ppf(0.9)),
+        (likelihoods.LaplaceLikelihood(), scipy.stats.laplace.ppf(0.9)),
+    ],
+    ids=["quantiles", "gaussian", "laplace"],
+)
+def test_intervals_cover_held_out_data_that_is_noisier_than_the_training_data(likelihood, reach):
+    draw = scipy.stats.laplace if "Laplace" in type(likelihood).__name__ else scipy.stats.norm
+    noise = draw.rvs(size=(800, 3), random_state=0)
+    frame = waves(800, noise=0) + noise * np.where(np.arange(800) < 300, 0.1, 0.16)[:, None]
+    held_out = {"val_series": ts(frame[300:500])}
+    trained = fitted(frame[:300], fit=held_out, likelihood=likelihood, n_epochs=15)
+    origins = [ts(frame[:end]) for end in range(500, 800, 6)]
+    found = trained.predict(6, origins, predict_likelihood_parameters=True)
+    first, *_, last = np.moveaxis(np.reshape([one.values() for one in found], (300, 3, -1)), -1, 0)
+    low, high = (first, last) if reach is None else (first - reach * last, first + reach * last)
+    truth = frame[500:].to_numpy()
+    assert ((low <= truth) & (truth <= high)).mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_run_that_dies_in_its_refit_still_widens_by_the_weights_from_before(monkeypatch):
+    def die_in_the_refit(self, trainer, module):
+        search = module.selection.search
+        if search.refit_from is not None and trainer.current_epoch >= search.refit_from:
+            raise MemoryError
+
+    frame = waves(400)
+    frame[-70:] += 0.15 * (waves(400, period=7, noise=0) - frame.mean())[-70:]
+    options = {"n_epochs": None, "likelihood": likelihoods.GaussianLikelihood()}
+    expected = fitted(frame, **options).network.output.widening
+    place = {"model_name": "run", "work_dir": "runs"}
+    options |= {"save_checkpoints": True, "pl_trainer_kwargs": {"callbacks": [Callback()]}}
+    monkeypatch.setattr(selection, "REFIT_SHARE", 1)
+    with monkeypatch.context() as dying, pytest.raises(MemoryError):
+        dying.setattr(Callback, "on_train_epoch_end", die_in_the_refit)
+        fitted(frame, **options, **place)
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    resumed.fit(ts(frame), verbose=False)
+    assert 1 < resumed.network.output.widening == pytest.approx(expected)
 
 
 def test_quantiles_are_those_of_a_skewed_noise():

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import sktime.base
 import torch
-from synthetic import assert_same, model, ts, waves
+from darts.utils.likelihood_models import GaussianLikelihood
+from synthetic import assert_same, fitted, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
 from freeformer_forecast.darts.formats import FORMAT_VERSION
@@ -33,6 +34,32 @@ def test_saved_weights_load_into_a_new_model_and_train_further(version):
     assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
     other.fit(*data, verbose=False)
     assert other.model.network.future.analogues.gate.weight.any()
+
+
+@pytest.mark.parametrize("calendar", [False, True])
+def test_a_gaussian_run_checkpointed_in_format_3_keeps_its_forecast_and_resumes(calendar):
+    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
+    fitted(save_checkpoints=True, likelihood=GaussianLikelihood(), calendar=calendar, **place)
+    options = {"n": 6, "series": series, "predict_likelihood_parameters": True}
+    expected = FreEformerModel.load_from_checkpoint(best=False, **place).predict(**options)
+    (path,) = Path("runs").rglob("last-*.ckpt")
+    checkpoint = torch.load(path, weights_only=False) | {"format_version": 3}
+    del checkpoint["state_dict"]["network.output.widening"]
+    del checkpoint["callbacks"]["WeightSelection"]["before_refit"]
+    if calendar:
+        del checkpoint["state_dict"]["network.calendar.when_flat"]
+        del checkpoint["optimizer_states"][0]["param_groups"][0]["params"][-1]
+    torch.save(checkpoint, path)
+
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    assert resumed.predict(**options) == expected
+    resumed.fit(series, epochs=2, verbose=False)
+    assert resumed.trainer.global_step == 2 * checkpoint["global_step"]
+
+
+def test_up_to_format_3_a_flat_window_keeps_its_cycles():
+    saved = FreEformerModel.load(Path(__file__).parent / "format_3" / "darts.pt")
+    assert saved.network.calendar.strength(torch.zeros(1, 1, 8), None) == 1
 
 
 def test_a_run_checkpointed_in_format_1_resumes():
