@@ -40,7 +40,7 @@ class LearnedTerm(nn.Module):
         learned = self.matrix(values.shape[-2], allowed)
         share = 1 / (1 + learned.sum(-1, keepdim=True))
         learned = learned * share
-        if values.shape[-2] <= values.shape[-1]:
+        if values.shape[-2] <= 2 * values.shape[-1]:
             # With few tokens, a product per sequence is cheaper than transposing the values.
             learned = learned.expand(*values.shape[:-1], -1)
         return torch.addcmul(learned @ values, attended, share)

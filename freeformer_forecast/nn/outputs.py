@@ -35,7 +35,7 @@ class Output(nn.Module):
 
     def loss(self, parameters: Tensor, target: Tensor, unit: Tensor) -> Tensor:
         """Each value's loss, with errors measured in ``unit``."""
-        return (self.point(parameters) - target).abs() / unit
+        return (parameters.squeeze(-1) - target).abs() / unit
 
 
 class Spread(Output):

@@ -18,6 +18,8 @@ from freeformer_forecast.training.windows import Array, Batch, BatchSource, Wind
 
 # Without gradients, batches can be larger, but only so far before they fall out of the cache.
 INFERENCE_TOKENS = 2_048
+# A batch shares the work on the learned attention, which grows with the square of the variates.
+INFERENCE_WINDOWS = 8
 MAX_CELLS = 2**24
 
 
@@ -25,7 +27,8 @@ def inference_batch_size(windows: Windows) -> int:
     # A few tensors of features are alive for each step that has future covariates.
     features = 0 if windows.future_covariates is None else 4 * STEP_WIDTH
     cells = (windows.n_columns + features) * windows.shape.length
-    return max(1, min(INFERENCE_TOKENS // windows.n_variates, MAX_CELLS // cells))
+    wanted = max(INFERENCE_TOKENS // windows.n_variates, INFERENCE_WINDOWS)
+    return max(1, min(wanted, MAX_CELLS // cells))
 
 
 class BatchIndices(DistributedSampler[Any]):

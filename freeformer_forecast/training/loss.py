@@ -43,9 +43,9 @@ def batch_loss(
     if criterion is None:
         steps = step_weights(target.shape[1], target.device).unsqueeze(-1)
         weight = steps if weight is None else weight * steps
-        losses = output.loss(parameters, target, unit)
-    else:
-        losses = criterion(output.point(parameters) / unit, target / unit)
+        # With time last, the gradient arrives in the order that the network keeps in memory.
+        return (output.loss(parameters, target, unit).mT * weight.mT).mean()
+    losses = criterion(output.point(parameters) / unit, target / unit)
     return (losses if weight is None or not losses.ndim else losses * weight).mean()
 
 
