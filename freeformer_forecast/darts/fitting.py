@@ -24,7 +24,7 @@ from freeformer_forecast.nn.outputs import Poisson, Spread
 from freeformer_forecast.training.cycles import clock_of, find_cycles
 from freeformer_forecast.training.intervals import widen_intervals
 from freeformer_forecast.training.loading import PlanData
-from freeformer_forecast.training.loss import DIVERGED
+from freeformer_forecast.training.loss import DIVERGED, treats_columns_alike
 from freeformer_forecast.training.plan import Plan, make_plan
 from freeformer_forecast.training.priming import calibrate, prime
 from freeformer_forecast.training.selection import WeightSelection
@@ -163,8 +163,9 @@ class Fitting(ModelBase):
 
     def _may_subset(self) -> bool:
         options = self.pl_module_params
-        has_own_scores = any(options.get(name) is not None for name in ("loss_fn", "torch_metrics"))
-        return options["form"]["additions"] and options["recipe"] != "paper" and not has_own_scores
+        is_ours = options["form"]["additions"] and options["recipe"] != "paper"
+        # Outside a fit, `scale_batch_size` has to try whole windows, as a given batch size takes.
+        return self._in_fit and is_ours and treats_columns_alike(options["loss_fn"])
 
     def _batches(self, dataset: TorchTrainingDataset) -> Windows | SampleBatches:
         if isinstance(dataset, TrainingSet):

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from darts.logging import get_logger
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
@@ -31,6 +32,7 @@ logger = get_logger(__name__)
 
 # Logging goes through Lightning's bookkeeping, so a small network does not do it every step.
 LOG_EVERY = 10
+MEASURED_WINDOWS = 16
 
 
 def _as_batch(inputs: Any) -> Batch:
@@ -95,7 +97,10 @@ class FreEformerModule(PLForecastingModule):
         else:
             parameters = (self._compiled or forecast_parameters)(self.network, batch)
             loss = self._loss(parameters, batch, self.train_criterion)
-        self._measure(parameters, batch, self.train_metrics)
+        if batch.variates is None:
+            self._measure(parameters, batch, self.train_metrics)
+        elif batch_idx == 0 and len(self.train_metrics):
+            self._measure_whole_windows()
         if batch_idx % LOG_EVERY == 0 or self.trainer.is_last_batch or self.trainer.loggers:
             check_not_diverged(loss, self.network.output.point(parameters), batch)
             self.log("train_loss", loss, batch_size=len(parameters), prog_bar=True)
@@ -123,6 +128,16 @@ class FreEformerModule(PLForecastingModule):
             complete = ~batch.future_target.isnan().any(-1)
             point = self.network.output.point(parameters)
             metrics.update(point[complete], batch.future_target[complete])
+
+    @torch.no_grad()
+    def _measure_whole_windows(self) -> None:
+        """A metric may keep a score for each variate, so it gets a sample that has them all."""
+        assert self.selection is not None
+        windows, rng = self.selection.plan.training, np.random.default_rng(0)
+        batch = windows[rng.permutation(len(windows))[:MEASURED_WINDOWS]].to(self.device)
+        # Without dropout, no random number is used up, so a metric changes no weight.
+        self._measure(self.network.eval().parameters_of(*batch.inputs), batch, self.train_metrics)
+        self.network.train()
 
     def configure_gradient_clipping(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from freeformer_forecast.nn.normalisation import observed_mask
 from freeformer_forecast.nn.outputs import Output
@@ -20,6 +20,12 @@ ABSURD_ERROR = 1e5
 def step_weights(horizon: int, device: torch.device) -> Tensor:
     """The paper's weight for step t, counted from 1: t ** -0.5."""
     return torch.arange(1, horizon + 1, device=device).rsqrt()
+
+
+def treats_columns_alike(criterion: object) -> bool:
+    """Whether the loss is known not to depend on which variate a column holds."""
+    elementwise = (nn.L1Loss, nn.MSELoss, nn.HuberLoss, nn.SmoothL1Loss)
+    return criterion is None or type(criterion) in elementwise
 
 
 def batch_loss(

@@ -101,7 +101,7 @@ def make_plan(
 
     ``summary`` is the training windows, or a sample of them if they come from elsewhere.
     ``is_primed`` says that the starting weights forecast as well as a linear model, and
-    ``may_subset`` that no code of the user's expects every variate in a training batch.
+    ``may_subset`` that nothing needs every variate in a training batch.
     """
     subset_size = None
     is_wide = isinstance(training, Windows) and summary.n_variates > NARROW_VARIATES

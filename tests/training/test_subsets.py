@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import fitted, model, ts, waves
 from torch.nn import functional as F
-from torchmetrics import MeanSquaredError
+from torchmetrics import R2Score
 
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Cycles
@@ -93,7 +95,16 @@ def test_a_subset_weighs_the_others_as_much_as_all_the_variates_do():
     torch.testing.assert_close(part.sum(1), whole.sum(1)[:3])
 
 
-def trained_widths(monkeypatch, frame, **options):
+def fit_wide(count, **options):
+    frame = waves(80, WIDE[:count])
+    return fitted(frame, fit={"val_series": ts(frame)}, **AUTOMATIC | options)
+
+
+class OwnLoss(torch.nn.MSELoss):
+    pass
+
+
+def trained_widths(monkeypatch, call):
     monkeypatch.setattr(plan, "SEARCH_EPOCHS", 1)
     widths, forward = set(), FreEformer.forward
 
@@ -103,7 +114,7 @@ def trained_widths(monkeypatch, frame, **options):
         return forward(network, window, *rest)
 
     monkeypatch.setattr(FreEformer, "forward", watched)
-    model(**AUTOMATIC | options).fit(ts(frame), val_series=ts(frame), verbose=False)
+    call()
     return widths
 
 
@@ -113,18 +124,32 @@ def trained_widths(monkeypatch, frame, **options):
         {"n_epochs": 1},
         {"batch_size": 4},
         {"additions": False},
-        {"loss_fn": torch.nn.MSELoss()},
-        {"torch_metrics": MeanSquaredError()},
+        {"loss_fn": OwnLoss()},
     ],
     ids=lambda options: next(iter(options)),
 )
 def test_the_users_own_training_sees_every_variate(options, monkeypatch):
-    assert trained_widths(monkeypatch, waves(80, WIDE), **options) == {60}
+    assert trained_widths(monkeypatch, lambda: fit_wide(60, **options)) == {60}
 
 
 @pytest.mark.parametrize(("count", "width"), [(48, 48), (49, plan.SUBSET_VARIATES)])
 def test_only_wide_data_trains_on_subsets(count, width, monkeypatch):
-    assert trained_widths(monkeypatch, waves(80, WIDE[:count])) == {width}
+    assert trained_widths(monkeypatch, lambda: fit_wide(count, loss_fn=torch.nn.MSELoss())) == {
+        width
+    }
+
+
+def test_the_batch_size_finder_tries_whole_windows(monkeypatch):
+    find = partial(model(**AUTOMATIC).scale_batch_size, ts(waves(80, WIDE)), max_trials=2)
+    assert trained_widths(monkeypatch, find) == {60}
+
+
+def test_a_metric_sees_every_variate_and_changes_no_weight(monkeypatch):
+    monkeypatch.setattr(plan, "SEARCH_EPOCHS", 2)
+    metric = R2Score(multioutput="variance_weighted")
+    measured = fit_wide(60, torch_metrics=metric)
+    assert 0.8 < measured.trainer.callback_metrics["train_R2Score"] < 1
+    assert measured.predict(6) == fit_wide(60).predict(6)
 
 
 def test_subsets_learn_wide_data_at_least_as_well_as_whole_windows(monkeypatch):
