@@ -34,12 +34,11 @@ class Block(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
         # Many variates together tell which day it is, and the network would learn days by heart.
-        is_wide = config.additions and n_variates > NARROW_VARIATES
-        self.isolation = Dropout(min(0.5, 5 * config.dropout)) if is_wide else None
+        self.isolation = Dropout(min(0.5, 5 * config.dropout)) if config.additions else None
 
     def forward(self, tokens: Tensor, qkv: Tensor) -> Tensor:
         attended = self.dropout(self.attention.attend(qkv))
-        if self.training and self.isolation is not None:
+        if self.training and self.isolation is not None and tokens.shape[1] > NARROW_VARIATES:
             attended = attended * self.isolation(torch.ones_like(attended[..., :1]))
         tokens = self.attention_norm(tokens + attended)
         inner = self.dropout(F.gelu(self.up(tokens)))

@@ -16,8 +16,8 @@ RATE = 4e-3
 COVARIATE_RATE = 8e-3
 REFERENCE_WIDTH = 32
 REFERENCE_LOOKBACK = 96
-# The learned attention starts as unit noise, which a short fit must be able to undo. Over many
-# variates the noise averages out, and there are too many pairs to learn that fast.
+# The learned attention starts as unit noise, which a short fit must be able to undo. In wide
+# windows the noise averages out, and there are too many pairs to learn that fast.
 LEARNED_TERM_BOOST = 10
 WARM_UP_STEPS = 10
 # Covariates let the network tell windows apart and learn them by heart, the sooner the fewer.
@@ -37,14 +37,14 @@ def default_optimiser(
     rate = RATE if network.future is None else COVARIATE_RATE
     rate *= min(1, REFERENCE_WIDTH / network.config.d_model) ** 0.75
     rate *= min(1, REFERENCE_LOOKBACK / network.lookback) ** 0.75
-    if not plan.subset_size:
-        # A batch of wide data holds few windows, so its gradient is noisy.
-        rate *= min(1, max(0.5, (NARROW_VARIATES / network.n_variates) ** 0.5))
+    # A batch of wide windows holds few of them, so its gradient is noisy.
+    width = plan.subset_size or network.n_variates
+    rate *= min(1, max(0.5, (NARROW_VARIATES / width) ** 0.5))
     settings: dict[str, Any] = {"lr": rate, "betas": (0.9, 0.99), "fused": fused}
     if network.future is not None:
         settings["weight_decay"] = COVARIATE_DECAY * min(1, REFERENCE_WINDOWS / len(plan.training))
     settings |= options
-    if "lr" in options or network.n_variates > NARROW_VARIATES:
+    if "lr" in options or width > NARROW_VARIATES:
         return AdamW(trained, **settings)
     boosted = {module.logits for module in network.modules() if isinstance(module, LearnedTerm)}
     groups: list[dict[str, Any]] = [{"params": [w for w in trained if w not in boosted]}]

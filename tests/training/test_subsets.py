@@ -152,6 +152,17 @@ def test_a_metric_sees_every_variate_and_changes_no_weight(monkeypatch):
     assert measured.predict(6) == fit_wide(60).predict(6)
 
 
+def test_wide_data_learns_which_variate_leads_the_others(monkeypatch):
+    monkeypatch.setattr(plan, "SEARCH_EPOCHS", 12)
+    leader = np.random.default_rng(0).normal(size=1_503)
+    frame = waves(1_500, WIDE[:49], period=1) + leader[:-3, None]
+    frame["c0"] = leader[3:]
+    trained = fitted(frame[:1_300], 6, 3, d_model=32, **AUTOMATIC)
+    options = {"start": frame.index[1_300], "forecast_horizon": 3, "retrain": False}
+    # From its own past, no variate can do better than a normal value's mean size, 0.8.
+    assert trained.backtest(ts(frame), metric=mae, **options) < 0.7
+
+
 def test_subsets_learn_wide_data_at_least_as_well_as_whole_windows(monkeypatch):
     monkeypatch.setattr(plan, "SEARCH_EPOCHS", 4)
     # Four noisy steps cannot tell a variate's phase, so it has to be in its own weights.
