@@ -7,6 +7,7 @@ from darts import TimeSeries
 from freeformer_forecast import FreEformerForecaster, FreEformerModel
 
 QUICK = {"d_model": 8, "n_epochs": 1, "batch_size": 32, "random_state": 0}
+AUTOMATIC = {"n_epochs": None, "batch_size": None}
 
 
 def waves(rows=200, columns="abc", *, seed=0, freq="h", period=12, noise=0.1):

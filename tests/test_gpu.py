@@ -12,7 +12,7 @@ from darts.utils import likelihood_models as likelihoods
 from joblib.externals.loky import get_reusable_executor
 from processes import run_python
 from pytorch_lightning import Callback, Trainer
-from synthetic import assert_same, events, fitted, forecaster, model, ts, waves
+from synthetic import AUTOMATIC, assert_same, events, fitted, forecaster, model, ts, waves
 from torch import nn
 from torchmetrics import MeanAbsoluteError
 
@@ -23,7 +23,6 @@ from freeformer_forecast.training import replay
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 ON_CPU = {"pl_trainer_kwargs": {"accelerator": "cpu"}}
-AUTOMATIC = {"n_epochs": None, "batch_size": None}
 
 
 def gpu_trainer():

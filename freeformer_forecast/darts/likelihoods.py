@@ -43,4 +43,4 @@ def as_darts_output(likelihood: darts.TorchLikelihood | None, parameters: Tensor
         return parameters
     free, positive = parameters.tensor_split([_DISTRIBUTIONS[type(likelihood)][1]], -1)
     positive = positive.clamp(min=torch.finfo(positive.dtype).tiny ** 0.9)
-    return torch.cat([free, positive + (-(-positive).expm1()).log()], -1)
+    return torch.cat([free, outputs.inverse_softplus(positive)], -1)

@@ -119,8 +119,7 @@ class FreEformer(nn.Module):
             )
         if n_static_covariates:
             self.static = StaticCovariates(n_static_covariates, context_width)
-        self._shapes = {
-            "past_target": (lookback, n_variates),
+        self._covariate_shapes = {
             "past_covariates": (lookback, n_past_covariates),
             "future_covariates": (lookback + horizon, n_future_covariates),
             "static_covariates": (None, n_static_covariates),
@@ -242,7 +241,7 @@ class FreEformer(nn.Module):
     def _check_shapes(self, *inputs: Tensor | None) -> None:
         # Training may swap in the weights of fewer variates.
         n_variates = self.norm.gain.shape[-2]
-        shapes = self._shapes | {"past_target": (self.lookback, n_variates)}
+        shapes = {"past_target": (self.lookback, n_variates), **self._covariate_shapes}
         for (name, (rows, columns)), tensor in zip(shapes.items(), inputs, strict=True):
             shape = None if tensor is None else tuple(tensor.shape)
             if not columns and shape is not None:

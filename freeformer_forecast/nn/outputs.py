@@ -21,6 +21,10 @@ def _positive(raw: Tensor) -> Tensor:
     return F.softplus(raw.float() + SOFTPLUS_OF_ONE).to(raw.dtype)
 
 
+def inverse_softplus(positive: Tensor) -> Tensor:
+    return positive + (-(-positive).expm1()).log()
+
+
 class Output(nn.Module):
     """One value for each step, trained on the absolute error."""
 

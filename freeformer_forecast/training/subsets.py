@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.attention import LearnedTerm
+from freeformer_forecast.nn.outputs import inverse_softplus
 from freeformer_forecast.training.windows import Array, Batch
 
 # Each of these has a row for each variate. The network also takes them with a batch axis.
@@ -41,8 +42,7 @@ def _pairs(logits: Tensor, variates: Tensor) -> Tensor:
     n_variates, size = len(logits), variates.shape[1]
     chosen = _rows(logits.flatten(), n_variates * variates[:, :, None] + variates[:, None])
     factors = chosen.new_full((size, size), (n_variates - 1) / (size - 1)).fill_diagonal_(1)
-    learned = F.softplus(chosen) * factors + torch.finfo(chosen.dtype).eps
-    return learned + (-torch.expm1(-learned)).log()
+    return inverse_softplus(F.softplus(chosen) * factors + torch.finfo(chosen.dtype).eps)
 
 
 def forecast_parameters(

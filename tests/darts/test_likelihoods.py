@@ -63,7 +63,7 @@ def test_intervals_are_widened_by_weights_that_never_trained_on_the_held_out_row
     monkeypatch.setattr(selection, "REFIT_RATE", 0)
     unchanged = fitted(frame, **options).network
     assert not refitted.head.weight.equal(unchanged.head.weight)
-    assert 1 < refitted.output.widening == unchanged.output.widening < 2
+    assert 1 < refitted.output.widening == unchanged.output.widening < 2**0.5
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import torch
 from darts.metrics import mae
 from hypothesis import given
 from hypothesis import strategies as st
-from synthetic import fitted, model, ts, waves
+from synthetic import AUTOMATIC, fitted, model, ts, waves
 from torch.nn import functional as F
 from torchmetrics import R2Score
 
@@ -17,7 +17,6 @@ from freeformer_forecast.training import plan
 from freeformer_forecast.training.subsets import draw_variates, forecast_parameters
 from freeformer_forecast.training.windows import Shape, Table, Windows
 
-AUTOMATIC = {"n_epochs": None, "batch_size": None}
 WIDE = [f"c{number}" for number in range(60)]
 
 
