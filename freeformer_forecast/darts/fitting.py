@@ -22,6 +22,7 @@ from freeformer_forecast.darts.training_data import SampleBatches, TrainingSet, 
 from freeformer_forecast.nn.calendar import Cycles
 from freeformer_forecast.nn.outputs import Poisson, Spread
 from freeformer_forecast.training.cycles import clock_of, find_cycles
+from freeformer_forecast.training.hedging import first_hedge
 from freeformer_forecast.training.intervals import widen_intervals
 from freeformer_forecast.training.loading import PlanData
 from freeformer_forecast.training.loss import DIVERGED, treats_columns_alike
@@ -138,7 +139,6 @@ class Fitting(ModelBase):
             epochs=self._given_epochs(trainer, epochs),
             batch_size=options.get("batch_size", self._given_batch_size),
             is_primed=self.pl_module_params["form"]["additions"] and self.likelihood is None,
-            is_new=is_new,
             may_subset=self._may_subset(),
         )
         if is_new:
@@ -156,10 +156,15 @@ class Fitting(ModelBase):
         self._check_trainable(module, setup["trainer"], summary)
         if is_new or self._requires_training:
             calibrate(module.network, summary, first=is_new)
-        if is_new:
-            prime(module.network, plan.training if isinstance(plan.training, Windows) else summary)
+        if is_new and plan.stretches:
+            module.network.hedge = first_hedge(module.network)
         module.selection = WeightSelection(module.network, plan, module.recipe)
-        return setup | {"datamodule": PlanData(plan, module.selection, options)}
+        data = PlanData(plan, module.selection, options)
+        if is_new:
+            windows = plan.training if isinstance(plan.training, Windows) else summary
+            # A hedge keeps the start in the forecast, so it too has to withstand shocks.
+            prime(module.network, windows, data.shock_share if plan.stretches else 0)
+        return setup | {"datamodule": data}
 
     def _may_subset(self) -> bool:
         options = self.pl_module_params

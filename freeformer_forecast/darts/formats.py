@@ -6,7 +6,7 @@ Weights that a format lacks are filled in by the modules that own them, so that 
 
 from typing import Any
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def check_format(version: int) -> None:
@@ -23,6 +23,8 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     check_format(version)
     if version < 4 and "optimizer_states" in checkpoint:
         # These list the weights by position, and the positions have changed. A run that resumes
-        # keeps its weights and its epoch, and starts its optimiser and its search afresh.
+        # keeps its weights and its epoch, and starts its optimiser afresh.
         checkpoint["optimizer_states"], checkpoint["lr_schedulers"] = [], []
+    if version < 5 and "callbacks" in checkpoint:
+        # The search had other stages, so it starts afresh too.
         checkpoint["callbacks"].pop("WeightSelection", None)

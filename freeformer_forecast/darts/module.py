@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -113,8 +114,12 @@ class FreEformerModule(PLForecastingModule):
             super().backward(loss, *args, **kwargs)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        parameters = self.network.parameters_of(*batch.inputs)
-        loss = self._loss(parameters, batch, self.val_criterion)
+        loss_of = partial(self._loss, batch=batch, criterion=self.val_criterion)
+        if self.selection:
+            parameters = self.selection.hedges.validate(batch, loss_of)
+        else:
+            parameters = self.network.parameters_of(*batch.inputs)
+        loss = loss_of(parameters)
         self._measure(parameters, batch, self.val_metrics)
         self.log("val_loss", loss, batch_size=len(parameters), prog_bar=True, sync_dist=True)
         return loss

@@ -154,7 +154,8 @@ def explain(
     return AttentionReport(
         {
             (*place, kind): pd.DataFrame(matrix.cpu().numpy(), names, names)
-            for place, matrices in zip(places, seen, strict=True)
+            # A hedged network goes on to the windows upside down.
+            for place, matrices in zip(places, seen[: len(places)], strict=True)
             for kind, matrix in matrices.items()
         }
     )

@@ -17,7 +17,8 @@ from freeformer_forecast.nn.covariates import (
 )
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.gates import Gate
-from freeformer_forecast.nn.normalisation import WindowNorm, fill_gaps
+from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.nn.normalisation import Frame, WindowNorm, fill_gaps
 from freeformer_forecast.nn.outputs import Output
 from freeformer_forecast.nn.spectral import SpectralMixer
 
@@ -49,6 +50,8 @@ class FreEformer(nn.Module):
         Quantiles or a distribution from ``freeformer_forecast.nn.outputs``, in place of a point.
     """
 
+    linear_start: Tensor
+
     def __init__(
         self,
         n_variates: int,
@@ -79,8 +82,7 @@ class FreEformer(nn.Module):
         self.lookback = lookback = config.input_chunk_length
         self.horizon = horizon = config.horizon
         self.cycles = cycles
-        self.mirrors = False
-        """In training, negate half the windows on the way in and out, to learn no drift."""
+        self.hedge = Hedge()
         self.output = output or Output()
         n_outputs, context_width = self.output.n_parameters, d_model + config.head_width
 
@@ -89,6 +91,8 @@ class FreEformer(nn.Module):
         self.dropout = Dropout(dropout)
         self.head = nn.Linear(config.head_width, n_outputs * horizon)
         self.linear_path = zero_linear(lookback, horizon) if additions else None
+        if additions:
+            self.register_buffer("linear_start", torch.zeros(horizon, lookback))
         # Future covariates bring gates of their own.
         is_gated = additions and cycles and lookback >= GATED_LOOKBACK and not n_future_covariates
         self.gate = Gate(config.head_width, 3, bias=False) if is_gated else None
@@ -182,32 +186,32 @@ class FreEformer(nn.Module):
             contexts.append(past_context)
 
         inputs = self.norm.apply_affine(residual)
-        signs = None
-        if self.training and self.mirrors:
-            signs = torch.empty_like(inputs[:, :1, :1]).bernoulli_().mul_(2).sub_(1)
-        signed = inputs if signs is None else inputs * signs
-        context = _total(contexts)
-        if context is None:
-            hidden = self.mixer(signed)
-        else:
-            for_tokens, for_head = context.split([self.config.d_model, self.config.head_width], -1)
-            hidden = self.mixer(signed, for_tokens) + for_head
+        context, for_tokens, for_head = _total(contexts), None, []
+        if context is not None:
+            for_tokens, *for_head = context.split([self.config.d_model, self.config.head_width], -1)
         if self.future is not None:
             response, future_context = self.future.summarise(window, steps)
-            hidden = hidden + future_context
-        hidden = F.gelu(hidden)
+            for_head.append(future_context)
+
+        def features(values: Tensor) -> Tensor:
+            return F.gelu(sum(for_head, self.mixer(values, for_tokens)))
+
+        hidden, (trust, asymmetry) = features(inputs), self.hedge
         if self.linear_path is None:
             # The published network has its dropout on the forecast itself.
             raw = self.head(hidden)
             location = self.dropout(raw[..., : self.horizon])
         else:
             hidden = self.dropout(hidden)
-            raw = self.head(hidden)
-            location = raw[..., : self.horizon]
-            if signs is not None:
-                location = location * signs
+            if asymmetry == 1:
+                raw = self.head(hidden)
+            else:
+                # The mirror image's forecast counts negated. Its gates count as they are.
+                mirrored, share = self.dropout(features(-inputs)), (1 - asymmetry) / 2
+                signed, hidden = hidden.lerp(-mirrored, share), hidden.lerp(mirrored, share)
+                raw = F.linear(signed, self.head.weight, asymmetry * self.head.bias)
             linear = self.linear_path(inputs)
-            location = location + linear
+            location = raw[..., : self.horizon] + linear
             if self.gate is not None and known_future is not None:
                 parts = (known_future, linear, inputs[..., -1:])
                 for part, factor in zip(parts, self.gate(hidden).split(1, -1), strict=True):
@@ -217,6 +221,8 @@ class FreEformer(nn.Module):
             location = location + known_future
         if self.past is not None:
             location = location + lagged_effect
+        if trust != 1:
+            location = self._starting_location(window, frame).to(location).lerp(location, trust)
         several = self.output.n_parameters > 1
         raw = torch.cat([location, raw[..., self.horizon :]], -1) if several else location
         raw = raw.unflatten(-1, (-1, self.horizon))
@@ -232,7 +238,28 @@ class FreEformer(nn.Module):
         forecast = self(*inputs)
         return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
 
+    def starting_forecast(self, past_target: Tensor, history: Tensor | None = None) -> Tensor:
+        """The point forecast of the linear path as it was before training."""
+        window, frame = self.norm(past_target, history)
+        location = self._starting_location(window, frame).to(frame.center.dtype)
+        return torch.addcmul(frame.center, location, frame.scale).mT
+
+    def _starting_location(self, window: Tensor, frame: Frame) -> Tensor:
+        filled = window if frame.observed is None else fill_gaps(window, frame.observed)
+        return F.linear(filled, self.linear_start)
+
+    def get_extra_state(self) -> Tensor:
+        # Not a buffer, since an exported or a CUDA graph cannot branch on one.
+        return torch.tensor(self.hedge, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.hedge = Hedge(*state.tolist())
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Up to saved format 4, there is no hedge. The linear path stands in for its own start.
+        state_dict.setdefault(prefix + "_extra_state", torch.tensor(Hedge()))
+        if (path := state_dict.get(prefix + "linear_path.weight")) is not None:
+            state_dict.setdefault(prefix + "linear_start", path)
         # Saved format 1 has no gate. Shut, it leaves the forecasts as they were.
         if self.gate is not None:
             state_dict.setdefault(prefix + "gate.weight", torch.zeros_like(self.gate.weight))

@@ -16,8 +16,6 @@ REFIT_SHARE = 0.25
 # With nothing to validate on, the data is tiny, and more steps would only learn it by heart.
 BLIND_EPOCHS = 3
 HOLD_OUT_SHARE = 0.15
-# Over a few steps, rises and falls do differ. Far ahead, the difference is mostly a passing drift.
-MIRRORED_HORIZON = 48
 VALIDATION_TOKENS = 8_192
 VALIDATION_WINDOWS = (32, 1_024)
 
@@ -34,9 +32,7 @@ class Plan:
     refit: BatchSource | None = None
     """If ``validation`` was held out: ``training`` followed by all other windows, to end on."""
     stretches: float | None = None
-    """The independent stretches of data in ``validation``, if the start is a fair fallback."""
-    mirrors: bool = False
-    """Whether the search begins by showing the network windows upside down too."""
+    """The independent stretches of data in ``validation``, if the search is to choose a hedge."""
     subset_size: int | None = None
     """How many of its variates a training window holds, if not all."""
 
@@ -94,7 +90,6 @@ def make_plan(
     epochs: int | None,
     batch_size: int | None,
     is_primed: bool,
-    is_new: bool,
     may_subset: bool,
 ) -> Plan:
     """Follow ``epochs`` if given. Otherwise take short epochs, and hold out data to stop on.
@@ -124,7 +119,6 @@ def make_plan(
     if is_primed and validation is not None and not summary.has_covariates:
         stretches = _stretches(len(validation) + summary.horizon, summary)
     validation = _sample_for_validation(validation)
-    mirrors = is_new and stretches is not None and summary.horizon >= MIRRORED_HORIZON
     return Plan(
         training,
         validation,
@@ -133,6 +127,5 @@ def make_plan(
         steps_per_epoch,
         refit,
         stretches,
-        mirrors,
         subset_size,
     )

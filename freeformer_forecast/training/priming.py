@@ -10,6 +10,7 @@ from torch import Tensor
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.normalisation import fill_gaps
 from freeformer_forecast.training.loss import step_weights
+from freeformer_forecast.training.shocks import with_shocks
 from freeformer_forecast.training.windows import Array, Batch, Windows, moments
 
 PENALTIES = (1e4, 100.0, 10.0, 1.0, 1e-1, 1e-2, 1e-3)
@@ -40,15 +41,16 @@ def calibrate(network: FreEformer, windows: Windows, *, first: bool) -> None:
 
 
 @torch.no_grad()
-def prime(network: FreEformer, windows: Windows) -> None:
+def prime(network: FreEformer, windows: Windows, shock_share: float = 0) -> None:
     """Start the linear path at a ridge regression, and the rest of the network near silence."""
     if network.linear_path is None:
         return
     network.head.weight.mul_(0.01)
     network.head.bias.zero_()
-    weight = _ridge([_summarise(network, windows, runs) for runs in _folds(windows)]).T
+    weight = _ridge([_summarise(network, windows, runs, shock_share) for runs in _folds(windows)]).T
     weight[:, -1] += 1
     network.linear_path.weight.copy_(weight)
+    network.linear_start.copy_(weight)
 
 
 class _Fold(NamedTuple):
@@ -94,13 +96,16 @@ def _rows(network: FreEformer, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     return inputs.flatten(0, 1), changes.flatten(0, 1), weights.flatten(0, 1)
 
 
-def _summarise(network: FreEformer, windows: Windows, runs: list[Array]) -> _Fold:
+def _summarise(
+    network: FreEformer, windows: Windows, runs: list[Array], shock_share: float
+) -> _Fold:
     gram = torch.zeros(windows.lookback, windows.lookback)
     product = torch.zeros(windows.lookback, windows.horizon)
     step_weight, scored = torch.zeros(windows.horizon), []
     rng, plain = np.random.default_rng(0), windows.without_covariates()
+    shock_rng = np.random.default_rng(runs[0][0])
     for run in runs:
-        x, y, w = _rows(network, plain[run])
+        x, y, w = _rows(network, with_shocks(plain[run], shock_share, shock_rng))
         gram.addmm_((x * w.mean(1, keepdim=True)).T, x)
         product.addmm_(x.T, y * w)
         step_weight += w.sum(0)

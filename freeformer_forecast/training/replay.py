@@ -108,7 +108,7 @@ class Replayer:
         """The recording, holding this batch's results; or None if the batch is too large."""
         self.latest = None
         if batch.past_target[:, 0].numel() <= MAX_TOKENS:
-            kind = self.network.mirrors, *(None if part is None else part.shape for part in batch)
+            kind = tuple(None if part is None else part.shape for part in batch)
             if kind not in self.recordings:
                 self.recordings[kind] = Recording(self.network, batch)
             self.latest = self.recordings[kind]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.training.hedging import HedgeSearch
 from freeformer_forecast.training.loss import DIVERGED
 from freeformer_forecast.training.plan import REFIT_SHARE, SEARCH_EPOCHS, Plan
 from freeformer_forecast.training.search import Search
@@ -17,12 +18,6 @@ REFIT_RATE = 0.6
 # The average spans this share of the steps so far.
 AVERAGED_SHARE = 0.15
 LONGEST_AVERAGE = 1_000
-# About how far the loss on one stretch of data strays by luck, as a share.
-NOISE = 0.3
-# About what the network gains over its linear start, before any data is seen.
-TYPICAL_GAIN = 0.05
-# Telling rises from falls has to gain this share of what luck could.
-ASYMMETRY_TOLL = 0.2
 
 
 def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
@@ -31,29 +26,24 @@ def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
 
 
 class WeightSelection(Callback):
-    """Validates a running average of the weights, drawn back toward the start, and keeps the best.
+    """Validates a running average of the weights, and keeps the best, with its hedge.
 
     If the plan held windows out, the search is followed by a short, gentle refit on all of them,
     so that the newest observations inform the weights too.
     """
 
-    _SAVED = ("averaged", "best", "start", "before_refit")
+    _SAVED = ("averaged", "best", "before_refit")
 
     def __init__(self, network: FreEformer, plan: Plan, recipe: str) -> None:
         self.network, self.plan, self.is_paper = network, plan, recipe == "paper"
         self.search = Search()
-        if plan.mirrors and plan.stretches:
-            self.search = Search(
-                is_mirroring=True, toll=ASYMMETRY_TOLL * NOISE / plan.stretches**0.5
-            )
+        self.hedges = HedgeSearch(network, plan.stretches)
         self.live: list[Tensor] = []
         self.averaged: list[Tensor] = []
         self.best: list[Tensor] = []
-        self.start: list[Tensor] = []
         self.before_refit: list[Tensor] = []
         self._set_aside: list[Tensor] = []
         self._names: list[str] = []
-        self._trust = 1.0
 
     @property
     def weights_before_refit(self) -> dict[str, Tensor]:
@@ -89,23 +79,24 @@ class WeightSelection(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._take_back()
-        self.averaged, self.best, self.start = (
+        self.averaged, self.best = (
             [weight.to(pl_module.device) for weight in resumed]
-            for resumed in (self.averaged or self._snapshot(), self.best, self.start)
+            for resumed in (self.averaged or self._snapshot(), self.best)
         )
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.network.mirrors = self.search.is_mirroring
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.network.hedge = self.hedges.in_training
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self.network.hedge = self.hedges.validated
         span = min(1 + AVERAGED_SHARE * trainer.global_step, LONGEST_AVERAGE)
         get_ema_multi_avg_fn(0 if self.is_paper else 1 - 1 / span)(self.averaged, self.live, 0)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.averaged:
             self._set_aside = self._snapshot()
-            self._trust = self._earned_trust()
-            _copy(self._candidate(), self.live)
+            _copy(self.averaged, self.live)
+        self.hedges.start_validation()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # An automatic plan validates in full before training, so the starting weights can win.
@@ -114,47 +105,29 @@ class WeightSelection(Callback):
             loss = float(trainer.callback_metrics["val_loss"])
             if not math.isfinite(loss):
                 raise ValueError(DIVERGED)
-            if self.search.record(loss):
-                self.best = self._snapshot()
-            self.start = self.start or self.best
+            if self.search.record(self.hedges.with_toll(loss, self.network.hedge)):
+                self.best, self.hedges.best = self._snapshot(), self.network.hedge
+            self.hedges.choose_next(trainer.strategy.reduce)
         self._take_back()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         search, done = self.search, trainer.current_epoch + 1
-        search.end_mirroring_if_due(done)
         stalled = self._has_stalled
         if search.refit_from is not None:
             trainer.should_stop |= done >= search.refit_from + REFIT_SHARE * search.best_epochs
         elif self.plan.refit is None:
             trainer.should_stop |= stalled
         elif stalled or trainer.should_stop or done >= SEARCH_EPOCHS:
-            search.start_refit(done)
+            search.refit_from = done
+            self.hedges.next = self.hedges.best
             self._adopt(self.best)
             self.before_refit = [weight.cpu() for weight in self.best]
-            self.best, self._trust = [], 1.0
+            self.best = []
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._adopt(self.best or self.averaged)
-        self.live, self.averaged, self.best, self.start = [], [], [], []
-        self.network.mirrors = False
-
-    def on_exception(self, trainer: Trainer, *_: Any) -> None:
-        self.network.mirrors = False
-
-    def _earned_trust(self) -> float:
-        """How far to go from the start toward the average, given that the gain may be luck."""
-        losses = self.search.losses
-        if not self.best or self.plan.stretches is None or not losses[0] > 0:
-            return 1.0
-        gain = 1 - min(losses) / losses[0]
-        signal = gain**2 + TYPICAL_GAIN**2
-        return signal / (signal + NOISE**2 / self.plan.stretches)
-
-    def _candidate(self) -> list[Tensor]:
-        if self._trust == 1:
-            return self.averaged
-        pairs = zip(self.start, self.averaged, strict=True)
-        return [start.lerp(averaged, self._trust) for start, averaged in pairs]
+        self.network.hedge = self.hedges.best
+        self.live, self.averaged, self.best = [], [], []
 
     def _adopt(self, weights: list[Tensor]) -> None:
         if weights:
@@ -166,15 +139,16 @@ class WeightSelection(Callback):
     ) -> None:
         # Whoever loads the checkpoint to forecast wants the weights that were validated.
         if self.averaged:
-            checkpoint["state_dict"].update(zip(self._names, self._candidate(), strict=True))
+            checkpoint["state_dict"].update(zip(self._names, self.averaged, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         weights = {name: getattr(self, name) for name in ("live", *self._SAVED)}
-        return weights | {"search": asdict(self.search)}
+        return weights | {"search": asdict(self.search), "hedges": self.hedges.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._set_aside = state_dict["live"]
         for name in self._SAVED:
             setattr(self, name, state_dict[name])
+        self.hedges.load_state_dict(state_dict["hedges"])
         search = Search(**state_dict["search"])
         self.search = search if self.plan.is_automatic else Search(losses=search.losses)

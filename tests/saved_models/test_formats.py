@@ -11,6 +11,7 @@ from synthetic import assert_same, fitted, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
 from freeformer_forecast.darts.formats import FORMAT_VERSION
+from freeformer_forecast.nn.hedge import Hedge
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -34,6 +35,34 @@ def test_saved_weights_load_into_a_new_model_and_train_further(version):
     assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
     other.fit(*data, verbose=False)
     assert other.model.network.future.analogues.gate.weight.any()
+
+
+@pytest.mark.parametrize("version", range(5, FORMAT_VERSION + 1))
+def test_a_saved_model_keeps_its_hedge(version):
+    folder = Path(__file__).parent / f"format_{version}"
+    saved = FreEformerModel.load(folder / "hedged.pt")
+    assert max(saved.network.hedge) < 1
+    assert_same(saved.predict(48).values(), np.loadtxt(folder / "hedged.txt"), 1e-4)
+
+
+def test_a_search_checkpointed_in_format_4_keeps_its_forecast_and_resumes():
+    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
+    FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False)
+    unhedged = FreEformerModel.load_from_checkpoint(best=False, **place)
+    unhedged.network.hedge = Hedge()
+    (path,) = Path("runs").rglob("last-*.ckpt")
+    checkpoint = torch.load(path, weights_only=False) | {"format_version": 4}
+    for name in ("_extra_state", "linear_start"):
+        del checkpoint["state_dict"][f"network.{name}"]
+    selection = checkpoint["callbacks"]["WeightSelection"]
+    selection["search"]["is_mirroring"] = False
+    del selection["hedges"]
+    torch.save(checkpoint, path)
+
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    assert resumed.predict(6, series) == unhedged.predict(6, series)
+    resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False)
+    assert resumed.trainer.global_step > checkpoint["global_step"]
 
 
 @pytest.mark.parametrize("calendar", [False, True])

@@ -10,6 +10,7 @@ import pandas as pd
 from darts.utils.likelihood_models import QuantileRegression
 from synthetic import forecaster, model, ts, waves
 
+from freeformer_forecast import FreEformerModel
 from freeformer_forecast.darts.formats import FORMAT_VERSION
 
 folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
@@ -30,6 +31,10 @@ darts.fit(
 )
 darts.save(folder / "darts.pt")
 np.savetxt(folder / "darts.txt", darts.predict(2, predict_likelihood_parameters=True).values())
+
+hedged = FreEformerModel(8, 48, d_model=4, random_state=0, work_dir="logs", model_name="saved")
+hedged.fit(ts(waves(300, "ab")), verbose=False).save(folder / "hedged.pt")
+np.savetxt(folder / "hedged.txt", hedged.predict(48).values())
 
 zone = {"tz": "Europe/Berlin"}
 sktime = forecaster(8, 2, d_model=4, basis="haar")

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 from darts.metrics import mae
 from hypothesis import given
@@ -8,70 +7,16 @@ from pytorch_lightning import Callback
 from synthetic import ts, waves
 
 from freeformer_forecast import FreEformerModel
-from freeformer_forecast.nn import FreEformer
-from freeformer_forecast.training.search import MIRRORED_EPOCHS, PATIENCE, Search
+from freeformer_forecast.training.search import PATIENCE, Search
 
 
-def run(losses, toll=0.01):
-    """Feed the start's loss and then each epoch's, until the search stalls."""
-    search = Search(is_mirroring=True, toll=toll)
-    search.record(losses[0])
-    for done, loss in enumerate(losses[1:], 1):
-        search.record(loss)
-        search.end_mirroring_if_due(done)
-        if search.has_stalled:
-            break
-    return search
-
-
-@given(st.lists(st.floats(-10, 10), min_size=20, max_size=20))
-def test_plain_windows_always_get_their_turn(losses):
-    search = run(losses)
-    assert 0 < search.n_mirrored_losses <= MIRRORED_EPOCHS + 1
-    assert len(search.losses) >= search.n_mirrored_losses + PATIENCE
-
-
-@pytest.mark.parametrize(("plain_loss", "mirrored_wins"), [(0.895, True), (0.85, False)])
-def test_plain_weights_must_beat_the_toll_and_the_refit_follows_the_winner(
-    plain_loss, mirrored_wins
-):
-    search = run([1, 0.9, 0.91, 0.91, *[plain_loss] * 9])
-    assert search.best_epochs == (1 if mirrored_wins else 4)
-    search.start_refit(9)
-    search.end_mirroring_if_due(10)
-    assert search.is_mirroring == mirrored_wins
-
-
-def test_mirroring_negates_a_drift_for_about_half_the_training_windows():
-    torch.manual_seed(0)
-    network = FreEformer(2, 8, 1, dropout=0)
-    with torch.no_grad():
-        network.head.weight.zero_()
-        network.head.bias.fill_(1)
-    network.mirrors = True
-    window = torch.tensor([1.0, -1]).repeat(4)[:, None].expand(1000, 8, 2)
-    drift = network(window).detach().round()
-    assert drift.unique().tolist() == [-1, 1] and abs(drift.mean()) < 0.1
-    assert (network.eval()(window) > 0).all()
-
-
-class Stages(Callback):
-    def __init__(self):
-        self.mirrored = []
-
-    def on_train_batch_start(self, trainer, module, *_):
-        self.mirrored.append(module.network.mirrors)
-
-
-def test_only_a_first_fit_mirrors_and_only_for_a_while():
-    series = ts(waves(800))
-    stages = Stages()
-    trained = FreEformerModel(48, 48, random_state=0, pl_trainer_kwargs={"callbacks": [stages]})
-    trained.fit(series, verbose=False)
-    assert stages.mirrored[0] and not all(stages.mirrored) and not trained.network.mirrors
-    stages.mirrored.clear()
-    trained.fit(series, verbose=False)
-    assert stages.mirrored and not any(stages.mirrored)
+@given(st.lists(st.floats(-10, 10), min_size=1, max_size=20))
+def test_a_search_waits_out_its_patience_and_stalls_on_a_level_stretch(losses):
+    search = Search(losses)
+    assert len(losses) > PATIENCE or not search.has_stalled
+    for _ in range(max(PATIENCE, len(losses))):
+        assert not search.record(min(losses))
+    assert search.has_stalled
 
 
 def test_a_look_back_of_half_the_series_comes_near_the_noise_floor():
@@ -84,24 +29,6 @@ def test_a_look_back_of_half_the_series_comes_near_the_noise_floor():
     # The walk and the noise alone, from a known level and wave.
     floor = np.sqrt(2 / np.pi * (0.3**2 + 0.05**2 * np.arange(1, 91))).mean()
     assert error < 1.25 * floor
-
-
-def test_a_run_that_dies_while_mirroring_resumes_mirroring(monkeypatch):
-    def die(self, trainer, *_):
-        if trainer.current_epoch == 1:
-            raise MemoryError
-
-    series, place = ts(waves(700)), {"model_name": "run", "work_dir": "runs"}
-    options = {"save_checkpoints": True, "pl_trainer_kwargs": {"callbacks": [Callback()]}}
-    with monkeypatch.context() as dying, pytest.raises(MemoryError):
-        dying.setattr(Callback, "on_train_batch_end", die)
-        FreEformerModel(48, 48, random_state=0, **options, **place).fit(series, verbose=False)
-    resumed, mirrored = FreEformerModel.load_from_checkpoint(best=False, **place), []
-    resumed.network.register_forward_hook(
-        lambda network, *_: mirrored.append(network.mirrors) if network.training else None
-    )
-    resumed.fit(series, verbose=False)
-    assert mirrored[0] and not resumed.network.mirrors
 
 
 class Validated(Callback):
@@ -125,3 +52,4 @@ def test_the_weights_that_a_search_returns_are_those_that_it_validated_and_check
     assert torch.equal(trained.network.linear_path.weight, weight)
     loaded = FreEformerModel.load_from_checkpoint(**place, trusted=True)
     assert torch.equal(loaded.network.linear_path.weight, weight)
+    assert loaded.network.hedge == trained.network.hedge

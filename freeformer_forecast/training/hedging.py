@@ -1,0 +1,95 @@
+"""Choose a network's hedge on validation data, part of whose gain is luck."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.training.windows import Batch
+
+TRUSTS = (0.2, 0.4, 0.6, 0.8, 1.0)
+FIRST_TRUST = 0.4
+# Over a few steps, rises and falls do differ. Far ahead, the difference is mostly a passing drift.
+MIRRORED_HORIZON = 48
+# The share of the loss that a change of 1 has to gain on a single stretch of data.
+TRUST_TOLL = 2.5
+ASYMMETRY_TOLL = 0.65
+
+
+def _asymmetries(network: FreEformer) -> tuple[float, ...]:
+    return (0.0, 1.0) if network.horizon >= MIRRORED_HORIZON else (1.0,)
+
+
+def first_hedge(network: FreEformer) -> Hedge:
+    """What does best on most data, before any is seen."""
+    return Hedge(FIRST_TRUST, min(_asymmetries(network)))
+
+
+def _losses_and_forecast(
+    network: FreEformer, batch: Batch, loss: Callable[[Tensor], Tensor], hedges: list[Hedge]
+) -> tuple[Tensor, Tensor]:
+    start = network.starting_forecast(batch.past_target, batch.history).unsqueeze(-1)
+    own, trusted = network.hedge, {}
+    for asymmetry in {hedge.asymmetry for hedge in (own, *hedges)}:
+        network.hedge = Hedge(1, asymmetry)
+        trusted[asymmetry] = network.parameters_of(*batch.inputs)
+    network.hedge = own
+
+    def forecast(hedge: Hedge) -> Tensor:
+        return start.lerp(trusted[hedge.asymmetry], hedge.trust)
+
+    return torch.stack([loss(forecast(hedge)) for hedge in hedges]), forecast(own)
+
+
+class HedgeSearch:
+    """Each validation uses the hedge that did best in the last, and tries all the others.
+
+    Without ``stretches``, the amount of validation data, the network keeps the hedge that it has.
+    """
+
+    _SAVED = ("prior", "validated", "next", "best")
+
+    def __init__(self, network: FreEformer, stretches: float | None) -> None:
+        self.network, self.stretches = network, stretches
+        self.options = [Hedge(trust, share) for share in _asymmetries(network) for trust in TRUSTS]
+        self.prior = self.validated = self.next = network.hedge
+        self.in_training = self.best = Hedge() if stretches else network.hedge
+        self._losses: list[Tensor] = []
+
+    def with_toll(self, loss: float, hedge: Hedge) -> float:
+        """The loss, raised by what a move from the prior could gain by luck."""
+        if not self.stretches:
+            return loss
+        toll = TRUST_TOLL * (hedge.trust - self.prior.trust) ** 2
+        toll += ASYMMETRY_TOLL * abs(hedge.asymmetry - self.prior.asymmetry)
+        return loss + abs(loss) * toll / self.stretches
+
+    def start_validation(self) -> None:
+        self.network.hedge = self.validated = self.next
+        self._losses = []
+
+    def validate(self, batch: Batch, loss: Callable[[Tensor], Tensor]) -> Tensor:
+        """As ``network.parameters_of``, noting each option's loss on the way."""
+        if not self.stretches:
+            return self.network.parameters_of(*batch.inputs)
+        losses, parameters = _losses_and_forecast(self.network, batch, loss, self.options)
+        self._losses.append(len(parameters) * losses)
+        return parameters
+
+    def choose_next(self, over_processes: Callable[[Tensor], Tensor]) -> None:
+        if self._losses:
+            totals = over_processes(torch.stack(self._losses).sum(0)).tolist()
+            self.next = min(
+                zip(map(self.with_toll, totals, self.options), self.options, strict=True)
+            )[1]
+
+    def state_dict(self) -> dict[str, tuple[float, ...]]:
+        return {name: tuple(getattr(self, name)) for name in self._SAVED}
+
+    def load_state_dict(self, state: dict[str, tuple[float, ...]]) -> None:
+        for name in self._SAVED:
+            setattr(self, name, Hedge(*state[name]))
+        if not self.stretches:
+            self.in_training = self.next = self.validated

@@ -1,0 +1,147 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pytorch_lightning import Callback
+from synthetic import ts, waves
+
+from freeformer_forecast import FreEformerModel
+from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.calendar import Cycles
+from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.training.hedging import FIRST_TRUST, HedgeSearch
+from freeformer_forecast.training.windows import Batch
+
+SHARES = st.floats(0, 1)
+
+
+def random_network(**options):
+    torch.manual_seed(0)
+    network = FreEformer(3, 24, 48, **options).eval()
+    with torch.no_grad():
+        for name, weight in [*network.named_parameters(), ("start", network.linear_start)]:
+            if not name.startswith("norm."):
+                weight.normal_(std=0.2)
+    return network
+
+
+def forecast(network, hedge, *inputs):
+    network.hedge = hedge
+    return network(*inputs).detach()
+
+
+@given(SHARES, SHARES)
+def test_a_hedge_blends_the_start_the_forecast_and_that_of_the_window_upside_down(trust, asymmetry):
+    network, window = random_network(), torch.randn(4, 24, 3)
+    window[0, 3:9, 1] = torch.nan
+    upright, mirrored = (sign * forecast(network, Hedge(), sign * window) for sign in (1, -1))
+    trusted = (upright + mirrored) / 2 + asymmetry * (upright - mirrored) / 2
+    expected = trust * trusted + (1 - trust) * network.starting_forecast(window)
+    hedged = forecast(network, Hedge(trust, asymmetry), window)
+    torch.testing.assert_close(hedged, expected, atol=1e-4, rtol=1e-4)
+
+
+@given(SHARES, SHARES)
+def test_a_validation_scores_each_hedge_as_if_the_network_had_it(trust, asymmetry):
+    network = random_network(cycles=Cycles("days", 1, (1 / 7,)))
+    batch = Batch(torch.randn(4, 24, 3), position=torch.arange(4.0))
+    network.hedge, scored = Hedge(trust, asymmetry), []
+    search = HedgeSearch(network, 10)
+    own = search.validate(batch, lambda parameters: scored.append(parameters) or parameters.sum())
+    for hedge, parameters in zip([network.hedge, *search.options], [own, *scored], strict=True):
+        expected = forecast(network, hedge, *batch.inputs)
+        torch.testing.assert_close(parameters[..., 0], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("stretches", "moves"), [(4, False), (40_000, True)])
+def test_a_small_gain_moves_the_hedge_only_on_much_data(stretches, moves):
+    network = random_network()
+    network.hedge = Hedge(FIRST_TRUST, 0)
+    search, batch = HedgeSearch(network, stretches), Batch(torch.randn(4, 24, 3))
+    losses = iter(1 - 0.005 * sum(hedge) for hedge in search.options)
+    search.validate(batch, lambda _: torch.tensor(next(losses)))
+    search.choose_next(lambda totals: totals)
+    assert search.next == (Hedge() if moves else network.hedge)
+
+
+def walk(rows, drift=0.0):
+    steps = np.random.default_rng(0).normal(drift, 1, (rows, 3))
+    return ts(pd.DataFrame(steps.cumsum(0), columns=list("abc")))
+
+
+def test_a_random_walk_is_hedged_and_the_hedge_is_saved_exported_and_explained(tmp_path):
+    series = walk(900)
+    trained = FreEformerModel(24, 48, random_state=0).fit(series, verbose=False)
+    assert trained.network.hedge.trust <= FIRST_TRUST and trained.network.hedge.asymmetry == 0
+    expected = trained.predict(48).values()
+    trained.save(tmp_path / "model.pt")
+    for copy in (FreEformerModel.load(tmp_path / "model.pt"), pickle.loads(pickle.dumps(trained))):
+        np.testing.assert_array_equal(copy.predict(48).values(), expected)
+
+    trained.to_onnx(tmp_path / "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
+    exported = session.run(None, {"past_target": series.values()[None]})[0][0]
+    np.testing.assert_allclose(exported, expected, atol=1e-3)
+
+    hedged = trained.explain_attention().matrices
+    trained.network.hedge = Hedge()
+    assert all(
+        matrix.equals(hedged[key]) for key, matrix in trained.explain_attention().matrices.items()
+    )
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
+def test_a_hedge_is_chosen_at_any_precision(precision):
+    series, options = walk(400), {"precision": precision, "limit_train_batches": 2}
+    trained = FreEformerModel(8, 48, random_state=0, pl_trainer_kwargs=options)
+    forecast = trained.fit(series, verbose=False).predict(48).values()
+    assert trained.network.hedge.asymmetry == 0
+    assert np.abs(forecast[0] - series.values()[-1]).max() < 2
+
+
+def test_a_steady_drift_earns_its_asymmetry():
+    trained = FreEformerModel(8, 48, random_state=0).fit(walk(2_000, 0.3), verbose=False)
+    assert trained.network.hedge.asymmetry == 1
+
+
+class Watch(Callback):
+    def __init__(self):
+        self.hedges = set()
+
+    def on_before_backward(self, trainer, module, loss):
+        self.hedges.add(module.network.hedge)
+
+
+def test_a_search_trains_without_the_hedge_and_a_given_length_trains_with_it():
+    series, watch = walk(600), Watch()
+    trained = FreEformerModel(24, 48, random_state=0, pl_trainer_kwargs={"callbacks": [watch]})
+    hedge = trained.fit(series, verbose=False).network.hedge
+    assert watch.hedges == {Hedge()} != {hedge}
+    watch.hedges.clear()
+    trained.fit(series, epochs=1, verbose=False)
+    assert watch.hedges == {hedge} == {trained.network.hedge}
+
+
+def test_a_fit_that_never_validates_has_no_hedge():
+    options = {"pl_trainer_kwargs": {"limit_val_batches": 0, "limit_train_batches": 1}}
+    trained = FreEformerModel(24, 48, **options).fit(walk(600), verbose=False)
+    assert trained.network.hedge == Hedge()
+
+
+def test_a_run_that_dies_resumes_with_its_hedge(monkeypatch):
+    def die(self, trainer, *_):
+        if trainer.current_epoch == 2:
+            raise MemoryError
+
+    series, place = ts(waves(700)), {"model_name": "run", "work_dir": "runs"}
+    options = {"save_checkpoints": True, "pl_trainer_kwargs": {"callbacks": [Callback()]}}
+    with monkeypatch.context() as dying, pytest.raises(MemoryError):
+        dying.setattr(Callback, "on_train_batch_end", die)
+        FreEformerModel(48, 48, random_state=0, **options, **place).fit(series, verbose=False)
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    assert resumed.network.hedge.asymmetry == 0
+    assert resumed.fit(series, verbose=False).network.hedge.asymmetry == 0
