@@ -29,7 +29,7 @@ from freeformer_forecast.training.loss import DIVERGED, treats_columns_alike
 from freeformer_forecast.training.plan import Plan, make_plan
 from freeformer_forecast.training.priming import calibrate, prime
 from freeformer_forecast.training.selection import WeightSelection
-from freeformer_forecast.training.windows import Windows
+from freeformer_forecast.training.windows import Windows, fixed_sample
 
 SUMMARY_SAMPLES = 1_024
 UNTIL_THE_TRAINER_STOPS = -1
@@ -179,8 +179,7 @@ class Fitting(ModelBase):
 
     @staticmethod
     def _summary(samples: SampleBatches) -> Windows:
-        chosen = np.random.default_rng(0).permutation(len(samples))[:SUMMARY_SAMPLES]
-        return samples.windows(np.sort(chosen))
+        return samples.windows(np.sort(fixed_sample(samples, SUMMARY_SAMPLES)))
 
     def _given_epochs(self, trainer: Trainer | None, epochs: int) -> int | None:
         if trainer is not None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from darts.logging import get_logger
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
@@ -27,7 +26,7 @@ from freeformer_forecast.training.loss import batch_loss, check_not_diverged
 from freeformer_forecast.training.replay import Replayer, can_replay
 from freeformer_forecast.training.selection import WeightSelection
 from freeformer_forecast.training.subsets import forecast_parameters
-from freeformer_forecast.training.windows import Batch
+from freeformer_forecast.training.windows import Batch, fixed_sample
 
 logger = get_logger(__name__)
 
@@ -138,8 +137,8 @@ class FreEformerModule(PLForecastingModule):
     def _measure_whole_windows(self) -> None:
         """A metric may keep a score for each variate, so it gets a sample that has them all."""
         assert self.selection is not None
-        windows, rng = self.selection.plan.training, np.random.default_rng(0)
-        batch = windows[rng.permutation(len(windows))[:MEASURED_WINDOWS]].to(self.device)
+        windows = self.selection.plan.training
+        batch = windows[fixed_sample(windows, MEASURED_WINDOWS)].to(self.device)
         # Without dropout, no random number is used up, so a metric changes no weight.
         self._measure(self.network.eval().parameters_of(*batch.inputs), batch, self.train_metrics)
         self.network.train()

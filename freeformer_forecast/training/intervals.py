@@ -8,7 +8,7 @@ import torch
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.outputs import Spread
 from freeformer_forecast.training.plan import Plan
-from freeformer_forecast.training.windows import BatchSource
+from freeformer_forecast.training.windows import BatchSource, fixed_sample
 
 MOST_WINDOWS = 1_024
 MOST_TOKENS = 16_384
@@ -26,7 +26,7 @@ def _needed_factor(
 ) -> float:
     """The factor at which the output's intervals would cover the validation data as stated."""
     count = min(MOST_WINDOWS, max(MOST_TOKENS // network.n_variates, BATCHES))
-    chosen = np.random.default_rng(0).permutation(len(validation))[:count]
+    chosen = fixed_sample(validation, count)
     needed = defaultdict(list)
     for indices in np.array_split(chosen, min(BATCHES, len(chosen))):
         batch = validation[indices]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from freeformer_forecast.config import NARROW_VARIATES
-from freeformer_forecast.training.windows import Array, BatchSource, Windows
+from freeformer_forecast.training.windows import Array, BatchSource, Windows, fixed_sample
 
 TOKENS_PER_BATCH = 768
 MAX_BATCH = 128
@@ -78,8 +78,7 @@ def _sample_for_validation(source: BatchSource | None) -> BatchSource | None:
     if not isinstance(source, Windows):
         return source
     count = np.clip(VALIDATION_TOKENS // source.n_variates, *VALIDATION_WINDOWS)
-    # Drawn at random, since an even stride could fall in step with a daily cycle.
-    return source.subset(np.sort(np.random.default_rng(0).permutation(len(source))[:count]))
+    return source.subset(np.sort(fixed_sample(source, count)))
 
 
 def make_plan(

@@ -97,6 +97,11 @@ class BatchSource(Protocol):
     def __getitem__(self, indices: Array) -> Batch: ...
 
 
+def fixed_sample(source: BatchSource, count: int) -> Array:
+    """Up to ``count`` window numbers, at random: a stride could fall in step with a daily cycle."""
+    return np.random.default_rng(0).permutation(len(source))[:count]
+
+
 def moments(values: Array) -> Array:
     """The mean and standard deviation of each column's values, (columns, 2); NaN if it has none."""
     # Offsets from the lowest value keep a constant column's deviation at exactly zero.
