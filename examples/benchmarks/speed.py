@@ -72,11 +72,11 @@ def fit(args):
 
 
 def calls(args):
-    """One forecast and two backtests on ETTh1, with both models trained for one epoch."""
+    """One forecast and two backtests on ETTh1. Ours is a default fit, whose hedge takes time."""
     data = tasks.split(tasks.parse("ETTh1"), args.data)
     models = {
-        name: protocol.fit(protocol.build(name, data, 96, 96, 0, n_epochs=1), data)
-        for name in ("freeformer", "tide")
+        name: protocol.fit(protocol.build(name, data, 96, 96, 0, **options), data)
+        for name, options in (("freeformer", {}), ("tide", {"n_epochs": 1}))
     }
     last_points = {"start": data.series.time_index[data.test_start], "forecast_horizon": 96}
     jobs = {
