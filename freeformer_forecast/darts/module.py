@@ -114,7 +114,7 @@ class FreEformerModule(PLForecastingModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss_of = partial(self._loss, batch=batch, criterion=self.val_criterion)
-        if self.selection:
+        if self.selection and self.selection.is_choosing_hedge:
             parameters = self.selection.hedges.validate(batch, loss_of)
         else:
             parameters = self.network.parameters_of(*batch.inputs)

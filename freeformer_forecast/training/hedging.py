@@ -72,8 +72,6 @@ class HedgeSearch:
 
     def validate(self, batch: Batch, loss: Callable[[Tensor], Tensor]) -> Tensor:
         """As ``network.parameters_of``, noting each option's loss on the way."""
-        if not self.stretches:
-            return self.network.parameters_of(*batch.inputs)
         losses, parameters = _losses_and_forecast(self.network, batch, loss, self.options)
         self._losses.append(len(parameters) * losses)
         return parameters

@@ -46,6 +46,10 @@ class WeightSelection(Callback):
         self._names: list[str] = []
 
     @property
+    def is_choosing_hedge(self) -> bool:
+        return bool(self.plan.stretches) and self.search.refit_from is None
+
+    @property
     def weights_before_refit(self) -> dict[str, Tensor]:
         """The last weights that had not trained on the held-out windows, if a refit followed."""
         saved = dict(zip(self._names, self.before_refit, strict=False))
