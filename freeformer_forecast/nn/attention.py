@@ -5,10 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from freeformer_forecast.config import ATTENTIONS, check_choice, check_heads
+from freeformer_forecast.nn.products import Linear, linear
 
 # On a GPU, the fused kernel's gradient differs from run to run. Training does without it as long as
 # the softmax weights are this few.
 MAX_UNFUSED_WEIGHTS = 2**25
+# Up to here, a product for each sequence is cheaper than one for all, which has to copy the values.
+FEW_TOKENS = 64
 
 
 class LearnedTerm(nn.Module):
@@ -40,10 +43,12 @@ class LearnedTerm(nn.Module):
         learned = self.matrix(values.shape[-2], allowed)
         share = 1 / (1 + learned.sum(-1, keepdim=True))
         learned = learned * share
-        if values.shape[-2] <= 2 * values.shape[-1]:
-            # With few tokens, a product per sequence is cheaper than transposing the values.
-            learned = learned.expand(*values.shape[:-1], -1)
-        return torch.addcmul(learned @ values, attended, share)
+        if values.shape[-2] <= FEW_TOKENS or learned.ndim > 2:
+            mixed = learned.expand(*values.shape[:-1], -1) @ values
+        else:
+            by_token = values.movedim(-2, 0)
+            mixed = linear(learned, by_token.flatten(1).T).view(by_token.shape).movedim(0, -2)
+        return torch.addcmul(mixed, attended, share)
 
     def combine(self, softmax: Tensor, allowed: Tensor | None = None) -> Tensor:
         """The enhanced weights themselves, from A of shape (..., tokens, tokens)."""
@@ -82,9 +87,9 @@ class EnhancedAttention(nn.Module):
         check_heads(d_model, n_heads)
         check_choice("attention", attention, ATTENTIONS)
         self.n_heads = n_heads
-        self.qkv = nn.Linear(d_model, 3 * d_model)
+        self.qkv = Linear(d_model, 3 * d_model)
         self.learned = LearnedTerm(n_tokens) if attention == "enhanced" else None
-        self.out = nn.Linear(d_model, d_model)
+        self.out = Linear(d_model, d_model)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map (batch, tokens, d_model) to the same shape."""

@@ -10,14 +10,15 @@ from freeformer_forecast.nn.analogues import Analogues
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.gates import Gate
 from freeformer_forecast.nn.normalisation import Standardiser, fill_gaps, observed_mask
+from freeformer_forecast.nn.products import Linear
 
 STEP_WIDTH = 32
 MAX_DRIVERS = 4
 
 
-def zero_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
+def zero_linear(n_inputs: int, n_outputs: int) -> Linear:
     """A linear map that starts with no effect."""
-    layer = nn.Linear(n_inputs, n_outputs, bias=False)
+    layer = Linear(n_inputs, n_outputs, bias=False)
     nn.init.zeros_(layer.weight)
     return layer
 

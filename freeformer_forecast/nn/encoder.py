@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from freeformer_forecast.config import NARROW_VARIATES, NetworkConfig
 from freeformer_forecast.nn.attention import EnhancedAttention
 from freeformer_forecast.nn.dropout import Dropout
+from freeformer_forecast.nn.products import Linear, linear
 
 
 def chain(inputs: Tensor, first: Tensor, second: Tensor, bias: Tensor) -> Tensor:
@@ -17,8 +18,8 @@ def chain(inputs: Tensor, first: Tensor, second: Tensor, bias: Tensor) -> Tensor
     if not torch.compiler.is_exporting():
         rows = inputs.numel() // start
         if rows * middle * (start + end) < start * end * (middle + rows):
-            return F.linear(F.linear(inputs, first), second, bias)
-    return F.linear(inputs, second @ first, bias)
+            return linear(linear(inputs, first), second, bias)
+    return linear(inputs, second @ first, bias)
 
 
 class Block(nn.Module):
@@ -29,8 +30,8 @@ class Block(nn.Module):
         width, inner = config.d_model, config.d_ff or config.d_model
         self.attention = EnhancedAttention(n_variates, width, config.n_heads, config.attention)
         self.attention_norm = nn.LayerNorm(width)
-        self.up = nn.Linear(width, inner)
-        self.down = nn.Linear(inner, width)
+        self.up = Linear(width, inner)
+        self.down = Linear(inner, width)
         self.feed_forward_norm = nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
         # Many variates together tell which day it is, and the network would learn days by heart.
@@ -55,10 +56,10 @@ class Encoder(nn.Module):
     def __init__(self, n_variates: int, n_coefficients: int, config: NetworkConfig) -> None:
         super().__init__()
         extended = config.embed_size * n_coefficients
-        self.embed = nn.Linear(extended, config.d_model)
+        self.embed = Linear(extended, config.d_model)
         self.blocks = nn.ModuleList(Block(n_variates, config) for _ in range(config.n_layers))
         self.norm = nn.LayerNorm(config.d_model)
-        self.restore = nn.Linear(config.d_model, extended)
+        self.restore = Linear(config.d_model, extended)
 
     def forward(
         self, window: Tensor, analysis: Tensor, extension: Tensor, context: Tensor | None
@@ -70,9 +71,9 @@ class Encoder(nn.Module):
         width, n_coefficients = embed.shape
         if 2 * n_coefficients < width:
             # The first block's Q, K and V cost less from the spectrum than from the wider tokens.
-            spectrum = F.linear(window, analysis)
-            tokens = F.linear(spectrum, embed, self.embed.bias)
-            qkv = F.linear(spectrum, first.weight @ embed, first(self.embed.bias))
+            spectrum = linear(window, analysis)
+            tokens = linear(spectrum, embed, self.embed.bias)
+            qkv = linear(spectrum, first.weight @ embed, first(self.embed.bias))
         else:
             tokens = chain(window, analysis, embed, self.embed.bias)
             qkv = first(tokens)

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from freeformer_forecast.config import NetworkConfig
 from freeformer_forecast.nn.bases import basis_matrices
 from freeformer_forecast.nn.encoder import Encoder
+from freeformer_forecast.nn.products import Linear, linear
 
 
 class SpectralMixer(nn.Module):
@@ -35,7 +35,7 @@ class SpectralMixer(nn.Module):
             Encoder(n_variates, n_coefficients, config)
             for _ in range(2 if config.branches == "separate" else 1)
         )
-        self.head = nn.Linear(config.embed_size * lookback, config.head_width)
+        self.head = Linear(config.embed_size * lookback, config.head_width)
 
         to_spectrum = n_branches * config.embed_size * n_coefficients * (config.d_model + lookback)
         stepwise = to_spectrum + self.head.weight.numel()
@@ -74,7 +74,7 @@ class SpectralMixer(nn.Module):
         weights = [self.extension @ head]
         bias: Tensor = self.head.bias
         for encoder, synthesis in zip(self.branch_encoders(), self.synthesis, strict=True):
-            from_spectrum = F.linear(head, synthesis).flatten(1)
-            weights.append(from_spectrum @ encoder.restore.weight)
+            from_spectrum = linear(head, synthesis).flatten(1)
+            weights.append(linear(from_spectrum, encoder.restore.weight.T))
             bias = bias + from_spectrum @ encoder.restore.bias
-        return F.linear(torch.cat([window, *tokens], -1), torch.cat(weights, 1), bias)
+        return linear(torch.cat([window, *tokens], -1), torch.cat(weights, 1), bias)
