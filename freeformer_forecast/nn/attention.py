@@ -38,8 +38,17 @@ class LearnedTerm(nn.Module):
         learned = F.softplus(self.logits)
         return learned if allowed is None else learned * allowed
 
-    def forward(self, attended: Tensor, values: Tensor, allowed: Tensor | None = None) -> Tensor:
-        """Turn ``attended`` = A V into the enhanced output. Both are (..., tokens, width)."""
+    def forward(
+        self,
+        attended: Tensor,
+        values: Tensor,
+        allowed: Tensor | None = None,
+        projection: Tensor | None = None,
+    ) -> Tensor:
+        """Turn ``attended`` = A V into the enhanced output. Both are (..., tokens, width).
+
+        With a ``projection``, V is ``values @ projection.T``, and S mixes the narrower ``values``.
+        """
         learned = self.matrix(values.shape[-2], allowed)
         share = 1 / (1 + learned.sum(-1, keepdim=True))
         learned = learned * share
@@ -48,6 +57,8 @@ class LearnedTerm(nn.Module):
         else:
             by_token = values.movedim(-2, 0)
             mixed = linear(learned, by_token.flatten(1).T).view(by_token.shape).movedim(0, -2)
+        if projection is not None:
+            mixed = linear(mixed, projection)
         return torch.addcmul(mixed, attended, share)
 
     def combine(self, softmax: Tensor, allowed: Tensor | None = None) -> Tensor:
@@ -95,8 +106,11 @@ class EnhancedAttention(nn.Module):
         """Map (batch, tokens, d_model) to the same shape."""
         return self.attend(self.qkv(tokens))
 
-    def attend(self, qkv: Tensor) -> Tensor:
-        """The output, from tokens already projected to (batch, tokens, 3 d_model)."""
+    def attend(self, qkv: Tensor, factors: tuple[Tensor, Tensor] | None = None) -> Tensor:
+        """The output, from tokens already projected to (batch, tokens, 3 d_model).
+
+        ``factors`` are narrow inputs and the weight that maps them to the values, if there are any.
+        """
         parts = qkv.chunk(3, dim=-1)
         queries, keys, values = (split_heads(part, self.n_heads) for part in parts)
         n_weights = qkv.shape[0] * self.n_heads * qkv.shape[1] ** 2
@@ -105,7 +119,8 @@ class EnhancedAttention(nn.Module):
         else:
             attended = merge_heads(F.scaled_dot_product_attention(queries, keys, values))
         if self.learned is not None:
-            attended = self.learned(attended, parts[2])
+            source, projection = factors or (parts[2], None)
+            attended = self.learned(attended, source, projection=projection)
         return self.out(attended)
 
     def softmax_weights(self, qkv: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from freeformer_forecast.config import NARROW_VARIATES, NetworkConfig
-from freeformer_forecast.nn.attention import EnhancedAttention
+from freeformer_forecast.nn.attention import FEW_TOKENS, EnhancedAttention
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.products import Linear, linear
 
@@ -37,8 +37,10 @@ class Block(nn.Module):
         # Many variates together tell which day it is, and the network would learn days by heart.
         self.isolation = Dropout(min(0.5, 5 * config.dropout)) if config.additions else None
 
-    def forward(self, tokens: Tensor, qkv: Tensor) -> Tensor:
-        attended = self.dropout(self.attention.attend(qkv))
+    def forward(
+        self, tokens: Tensor, qkv: Tensor, factors: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
+        attended = self.dropout(self.attention.attend(qkv, factors))
         if self.training and self.isolation is not None and tokens.shape[1] > NARROW_VARIATES:
             attended = attended * self.isolation(torch.ones_like(attended[..., :1]))
         tokens = self.attention_norm(tokens + attended)
@@ -68,17 +70,23 @@ class Encoder(nn.Module):
         # The extension has rank one and the transform is linear, so it folds into the projection.
         embed = extension @ self.embed.weight.unflatten(1, (len(extension), -1))
         first: Any = self.get_submodule("blocks.0.attention.qkv")
-        width, n_coefficients = embed.shape
+        (width, n_coefficients), factors = embed.shape, None
         if 2 * n_coefficients < width:
             # The first block's Q, K and V cost less from the spectrum than from the wider tokens.
             spectrum = linear(window, analysis)
             tokens = linear(spectrum, embed, self.embed.bias)
-            qkv = linear(spectrum, first.weight @ embed, first(self.embed.bias))
+            weight, bias = first.weight @ embed, first(self.embed.bias)
+            qkv = linear(spectrum, weight, bias)
+            if window.shape[1] > FEW_TOKENS:
+                to_values = torch.cat([weight, bias.unsqueeze(-1)], -1)[-width:]
+                factors = F.pad(spectrum, (0, 1), value=1), to_values
         else:
             tokens = chain(window, analysis, embed, self.embed.bias)
             qkv = first(tokens)
         if context is not None:
             tokens = tokens + context
-        for depth, block in enumerate(self.blocks):
-            tokens = block(tokens, block.get_submodule("attention.qkv")(tokens) if depth else qkv)
+        first_block, *others = self.blocks
+        tokens = first_block(tokens, qkv, factors)
+        for block in others:
+            tokens = block(tokens, block.get_submodule("attention.qkv")(tokens))
         return self.norm(tokens)

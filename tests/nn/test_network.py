@@ -16,21 +16,21 @@ from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.normalisation import fill_gaps
 
 
-@pytest.mark.parametrize("lookback", [7, 12, 31])
+@pytest.mark.parametrize(("n_variates", "lookback"), [(5, 7), (5, 12), (5, 31), (65, 12)])
 @pytest.mark.parametrize("d_model", [4, 48])
 @pytest.mark.parametrize("fold_from_tokens", [0, None])
 @pytest.mark.parametrize("form", [{}, {"branches": "shared", "attention": "softmax"}])
 def test_every_shortcut_gives_the_literal_outputs_and_gradients(
-    lookback, d_model, fold_from_tokens, form
+    n_variates, lookback, d_model, fold_from_tokens, form
 ):
     torch.manual_seed(0)
     sizes = {"d_model": d_model, "n_layers": 2, "embed_size": 3, "dropout": 0}
-    network = FreEformer(5, lookback, 4, additions=False, **sizes, **form).double()
+    network = FreEformer(n_variates, lookback, 4, additions=False, **sizes, **form).double()
     network.mixer.fold_from_tokens = fold_from_tokens
     with torch.no_grad():
         network.norm.gain.uniform_(0.5, 2)
         network.norm.shift.normal_()
-    window = (3 + torch.randn(6, lookback, 5, dtype=torch.float64)).requires_grad_()
+    window = (3 + torch.randn(6, lookback, n_variates, dtype=torch.float64)).requires_grad_()
     fast, literal = network(window), literal_forward(network, window)
     torch.testing.assert_close(fast, literal, atol=1e-5, rtol=1e-5)
     inputs, direction = [window, *network.parameters()], torch.randn_like(fast)
@@ -133,7 +133,7 @@ def test_in_wide_data_half_the_training_tokens_get_no_attention(n_variates, shar
     block = FreEformer(n_variates, 8).mixer.encoders[0].blocks[0]
     tokens, qkv = torch.randn(40, n_variates, 32), torch.randn(40, n_variates, 96)
     attended = torch.randn_like(tokens, requires_grad=True)
-    block.attention.attend = lambda _: attended
+    block.attention.attend = lambda *_: attended
     block(tokens, qkv)[..., 0].sum().backward()
     assert float((attended.grad == 0).all(-1).float().mean()) == pytest.approx(share, abs=0.05)
 
