@@ -162,8 +162,7 @@ class Fitting(ModelBase):
         data = PlanData(plan, module.selection, options)
         if is_new:
             windows = plan.training if isinstance(plan.training, Windows) else summary
-            # A hedge keeps the start in the forecast, so it too has to withstand shocks.
-            prime(module.network, windows, data.shock_share if plan.stretches else 0)
+            module.selection.final_start = prime(module.network, windows, plan, data.shock_share)
         return setup | {"datamodule": data}
 
     def _may_subset(self) -> bool:

@@ -6,7 +6,7 @@ Weights that a format lacks are filled in by the modules that own them, so that 
 
 from typing import Any
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 
 def check_format(version: int) -> None:
@@ -28,3 +28,5 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     if version < 5 and "callbacks" in checkpoint:
         # The search had other stages, so it starts afresh too.
         checkpoint["callbacks"].pop("WeightSelection", None)
+    if version < 6 and (selection := checkpoint.get("callbacks", {}).get("WeightSelection")):
+        selection["final_start"] = []

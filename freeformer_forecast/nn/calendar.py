@@ -34,6 +34,18 @@ class Cycles:
     step: float
     frequencies: tuple[float, ...] = ()
 
+    @property
+    def whole_periods(self) -> list[int]:
+        """The day, week or year in steps, of those that are learnt and take a whole number."""
+        lengths = {"days": (1, 7), "business_days": (5,), "months": (12,)}[self.unit]
+        periods = (length / self.step for length in lengths)
+        return [
+            round(period)
+            for period in periods
+            if math.isclose(period, round(period))
+            and any(math.isclose(period * frequency, 1) for frequency in self.frequencies)
+        ]
+
     def position(self, seconds: Tensor) -> Tensor:
         """The step number of time stamps, given as seconds since 1970."""
         days = seconds.double() / seconds.new_tensor(86_400, dtype=torch.float64)

@@ -17,10 +17,12 @@ from freeformer_forecast.nn.covariates import (
 )
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.gates import Gate
-from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.nn.hedge import Hedge, pulled
 from freeformer_forecast.nn.normalisation import Frame, WindowNorm, fill_gaps
 from freeformer_forecast.nn.outputs import Output
+from freeformer_forecast.nn.products import Linear, linear
 from freeformer_forecast.nn.spectral import SpectralMixer
+from freeformer_forecast.nn.start import Start
 
 # Adam moves every weight at about one pace, and a cycle has much further to go than the others.
 CYCLE_GAIN = 10.0
@@ -49,8 +51,6 @@ class FreEformer(nn.Module):
     output
         Quantiles or a distribution from ``freeformer_forecast.nn.outputs``, in place of a point.
     """
-
-    linear_start: Tensor
 
     def __init__(
         self,
@@ -89,10 +89,11 @@ class FreEformer(nn.Module):
         self.norm = WindowNorm(n_variates)
         self.mixer = SpectralMixer(n_variates, config)
         self.dropout = Dropout(dropout)
-        self.head = nn.Linear(config.head_width, n_outputs * horizon)
+        self.head = Linear(config.head_width, n_outputs * horizon)
         self.linear_path = zero_linear(lookback, horizon) if additions else None
-        if additions:
-            self.register_buffer("linear_start", torch.zeros(horizon, lookback))
+        has_covariates = n_past_covariates or n_future_covariates or n_static_covariates
+        may_hedge = type(self.output) is Output and not has_covariates
+        self.start = Start(n_variates, config, cycles, is_full=may_hedge) if additions else None
         # Future covariates bring gates of their own.
         is_gated = additions and cycles and lookback >= GATED_LOOKBACK and not n_future_covariates
         self.gate = Gate(config.head_width, 3, bias=False) if is_gated else None
@@ -196,7 +197,7 @@ class FreEformer(nn.Module):
         def features(values: Tensor) -> Tensor:
             return F.gelu(sum(for_head, self.mixer(values, for_tokens)))
 
-        hidden, (trust, asymmetry) = features(inputs), self.hedge
+        hidden, (trust, asymmetry, pull) = features(inputs), self.hedge
         if self.linear_path is None:
             # The published network has its dropout on the forecast itself.
             raw = self.head(hidden)
@@ -209,11 +210,11 @@ class FreEformer(nn.Module):
                 # The mirror image's forecast counts negated. Its gates count as they are.
                 mirrored, share = self.dropout(features(-inputs)), (1 - asymmetry) / 2
                 signed, hidden = hidden.lerp(-mirrored, share), hidden.lerp(mirrored, share)
-                raw = F.linear(signed, self.head.weight, asymmetry * self.head.bias)
-            linear = self.linear_path(inputs)
-            location = raw[..., : self.horizon] + linear
+                raw = linear(signed, self.head.weight, asymmetry * self.head.bias)
+            direct = self.linear_path(inputs)
+            location = raw[..., : self.horizon] + direct
             if self.gate is not None and known_future is not None:
-                parts = (known_future, linear, inputs[..., -1:])
+                parts = (known_future, direct, inputs[..., -1:])
                 for part, factor in zip(parts, self.gate(hidden).split(1, -1), strict=True):
                     location = torch.addcmul(location, part, factor)
         location = self.norm.undo_affine(location)
@@ -231,7 +232,10 @@ class FreEformer(nn.Module):
 
         center, scale = frame.center.unsqueeze(-1), frame.scale.unsqueeze(-1)
         forecast = self.output(raw.mT.to(center.dtype), center, scale).transpose(1, 2)
-        return forecast if several else forecast.squeeze(-1)
+        if several:
+            return forecast
+        forecast = forecast.squeeze(-1)
+        return pulled(forecast.mT, past_target.mT, frame.scale, pull).mT if pull else forecast
 
     def parameters_of(self, *inputs: Tensor | None) -> Tensor:
         """As ``forward``, but always (batch, horizon, variates, parameters)."""
@@ -239,14 +243,14 @@ class FreEformer(nn.Module):
         return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
 
     def starting_forecast(self, past_target: Tensor, history: Tensor | None = None) -> Tensor:
-        """The point forecast of the linear path as it was before training."""
+        """The point forecast of the regression that a hedge blends in."""
         window, frame = self.norm(past_target, history)
         location = self._starting_location(window, frame).to(frame.center.dtype)
         return torch.addcmul(frame.center, location, frame.scale).mT
 
     def _starting_location(self, window: Tensor, frame: Frame) -> Tensor:
-        filled = window if frame.observed is None else fill_gaps(window, frame.observed)
-        return F.linear(filled, self.linear_start)
+        assert self.start is not None
+        return self.start(window if frame.observed is None else fill_gaps(window, frame.observed))
 
     def get_extra_state(self) -> Tensor:
         # Not a buffer, since an exported or a CUDA graph cannot branch on one.
@@ -258,8 +262,12 @@ class FreEformer(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Up to saved format 4, there is no hedge. The linear path stands in for its own start.
         state_dict.setdefault(prefix + "_extra_state", torch.tensor(Hedge()))
-        if (path := state_dict.get(prefix + "linear_path.weight")) is not None:
-            state_dict.setdefault(prefix + "linear_start", path)
+        # In format 5, the start is a linear map.
+        path = state_dict.get(prefix + "linear_path.weight")
+        linear = state_dict.pop(prefix + "linear_start", path)
+        if self.start and linear is not None and prefix + "start.shared" not in state_dict:
+            weights = self.start.weights_of(linear)
+            state_dict.update({f"{prefix}start.{name}": weights[name] for name in weights})
         # Saved format 1 has no gate. Shut, it leaves the forecasts as they were.
         if self.gate is not None:
             state_dict.setdefault(prefix + "gate.weight", torch.zeros_like(self.gate.weight))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from freeformer_forecast.nn import FreEformer
-from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.nn.hedge import Hedge, pulled
 from freeformer_forecast.training.windows import Batch
 
 TRUSTS = (0.2, 0.4, 0.6, 0.8, 1.0)
@@ -16,6 +16,7 @@ MIRRORED_HORIZON = 48
 # The share of the loss that a change of 1 has to gain on a single stretch of data.
 TRUST_TOLL = 2.5
 ASYMMETRY_TOLL = 0.65
+PULL_TOLL = 0.005
 
 
 def _asymmetries(network: FreEformer) -> tuple[float, ...]:
@@ -30,17 +31,22 @@ def first_hedge(network: FreEformer) -> Hedge:
 def _losses_and_forecast(
     network: FreEformer, batch: Batch, loss: Callable[[Tensor], Tensor], hedges: list[Hedge]
 ) -> tuple[Tensor, Tensor]:
-    start = network.starting_forecast(batch.past_target, batch.history).unsqueeze(-1)
+    start = network.starting_forecast(batch.past_target, batch.history)
     own, trusted = network.hedge, {}
     for asymmetry in {hedge.asymmetry for hedge in (own, *hedges)}:
         network.hedge = Hedge(1, asymmetry)
-        trusted[asymmetry] = network.parameters_of(*batch.inputs)
+        trusted[asymmetry] = network(*batch.inputs)
     network.hedge = own
 
     def forecast(hedge: Hedge) -> Tensor:
-        return start.lerp(trusted[hedge.asymmetry], hedge.trust)
+        blend = start.lerp(trusted[hedge.asymmetry], hedge.trust)
+        if hedge.pull:
+            _, frame = network.norm(batch.past_target, batch.history)
+            blend = pulled(blend.mT, batch.past_target.mT, frame.scale, hedge.pull).mT
+        return blend.unsqueeze(-1)
 
-    return torch.stack([loss(forecast(hedge)) for hedge in hedges]), forecast(own)
+    losses = {hedge: loss(forecast(hedge)) for hedge in dict.fromkeys(hedges)}
+    return torch.stack([losses[hedge] for hedge in hedges]), forecast(own)
 
 
 class HedgeSearch:
@@ -53,10 +59,15 @@ class HedgeSearch:
 
     def __init__(self, network: FreEformer, stretches: float | None) -> None:
         self.network, self.stretches = network, stretches
-        self.options = [Hedge(trust, share) for share in _asymmetries(network) for trust in TRUSTS]
+        self.blends = [Hedge(trust, share) for share in _asymmetries(network) for trust in TRUSTS]
         self.prior = self.validated = self.next = network.hedge
         self.in_training = self.best = Hedge() if stretches else network.hedge
         self._losses: list[Tensor] = []
+
+    @property
+    def options(self) -> list[Hedge]:
+        """Every blend, and then each pull. A pull is too slow to try with every blend."""
+        return self.blends + [self.validated._replace(pull=pull) for pull in (0.0, 1.0)]
 
     def with_toll(self, loss: float, hedge: Hedge) -> float:
         """The loss, raised by what a move from the prior could gain by luck."""
@@ -64,6 +75,7 @@ class HedgeSearch:
             return loss
         toll = TRUST_TOLL * (hedge.trust - self.prior.trust) ** 2
         toll += ASYMMETRY_TOLL * abs(hedge.asymmetry - self.prior.asymmetry)
+        toll += PULL_TOLL * abs(hedge.pull - self.prior.pull)
         return loss + abs(loss) * toll / self.stretches
 
     def start_validation(self) -> None:
@@ -79,9 +91,9 @@ class HedgeSearch:
     def choose_next(self, over_processes: Callable[[Tensor], Tensor]) -> None:
         if self._losses:
             totals = over_processes(torch.stack(self._losses).sum(0)).tolist()
-            self.next = min(
-                zip(map(self.with_toll, totals, self.options), self.options, strict=True)
-            )[1]
+            tolled = list(zip(map(self.with_toll, totals, self.options), self.options, strict=True))
+            (_, blend), (_, pull) = min(tolled[: len(self.blends)]), min(tolled[len(self.blends) :])
+            self.next = blend._replace(pull=pull.pull)
 
     def state_dict(self) -> dict[str, tuple[float, ...]]:
         return {name: tuple(getattr(self, name)) for name in self._SAVED}

@@ -32,7 +32,7 @@ class WeightSelection(Callback):
     so that the newest observations inform the weights too.
     """
 
-    _SAVED = ("averaged", "best", "before_refit")
+    _SAVED = ("averaged", "best", "before_refit", "final_start")
 
     def __init__(self, network: FreEformer, plan: Plan, recipe: str) -> None:
         self.network, self.plan, self.is_paper = network, plan, recipe == "paper"
@@ -42,6 +42,7 @@ class WeightSelection(Callback):
         self.averaged: list[Tensor] = []
         self.best: list[Tensor] = []
         self.before_refit: list[Tensor] = []
+        self.final_start: list[Tensor] = []
         self._set_aside: list[Tensor] = []
         self._names: list[str] = []
 
@@ -126,7 +127,9 @@ class WeightSelection(Callback):
             self.hedges.next = self.hedges.best
             self._adopt(self.best)
             self.before_refit = [weight.cpu() for weight in self.best]
-            self.best = []
+            if self.network.start and self.final_start:
+                _copy(self.final_start, list(self.network.start.buffers()))
+            self.best, self.final_start = [], []
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._adopt(self.best or self.averaged)

@@ -41,7 +41,7 @@ def test_saved_weights_load_into_a_new_model_and_train_further(version):
 def test_a_saved_model_keeps_its_hedge(version):
     folder = Path(__file__).parent / f"format_{version}"
     saved = FreEformerModel.load(folder / "hedged.pt")
-    assert max(saved.network.hedge) < 1
+    assert max(saved.network.hedge[:2]) < 1
     assert_same(saved.predict(48).values(), np.loadtxt(folder / "hedged.txt"), 1e-4)
 
 
@@ -52,7 +52,7 @@ def test_a_search_checkpointed_in_format_4_keeps_its_forecast_and_resumes():
     unhedged.network.hedge = Hedge()
     (path,) = Path("runs").rglob("last-*.ckpt")
     checkpoint = torch.load(path, weights_only=False) | {"format_version": 4}
-    for name in ("_extra_state", "linear_start"):
+    for name in ("_extra_state", "start.shared", "start.own"):
         del checkpoint["state_dict"][f"network.{name}"]
     selection = checkpoint["callbacks"]["WeightSelection"]
     selection["search"]["is_mirroring"] = False
@@ -61,6 +61,26 @@ def test_a_search_checkpointed_in_format_4_keeps_its_forecast_and_resumes():
 
     resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
     assert resumed.predict(6, series) == unhedged.predict(6, series)
+    resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False)
+    assert resumed.trainer.global_step > checkpoint["global_step"]
+
+
+def test_a_search_checkpointed_in_format_5_keeps_its_linear_start_and_resumes():
+    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
+    FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False)
+    (path,) = Path("runs").rglob("last-*.ckpt")
+    checkpoint = torch.load(path, weights_only=False) | {"format_version": 5}
+    weights = checkpoint["state_dict"]
+    del weights["network.start.shared"], weights["network.start.own"]
+    del checkpoint["callbacks"]["WeightSelection"]["final_start"]
+    weights["network.linear_start"] = torch.eye(12)[:6]
+    torch.save(checkpoint, path)
+
+    resumed, window = (
+        FreEformerModel.load_from_checkpoint(best=False, **place),
+        torch.randn(1, 12, 3),
+    )
+    assert_same(resumed.network.starting_forecast(window), window[:, :6], 1e-5)
     resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False)
     assert resumed.trainer.global_step > checkpoint["global_step"]
 

@@ -32,8 +32,9 @@ darts.fit(
 darts.save(folder / "darts.pt")
 np.savetxt(folder / "darts.txt", darts.predict(2, predict_likelihood_parameters=True).values())
 
-hedged = FreEformerModel(8, 48, d_model=4, random_state=0, work_dir="logs", model_name="saved")
-hedged.fit(ts(waves(300, "ab")), verbose=False).save(folder / "hedged.pt")
+hedged = FreEformerModel(72, 48, d_model=4, random_state=0, work_dir="logs", model_name="saved")
+resting = waves(400, "ab").clip(lower=10)[:-4]
+hedged.fit(ts(resting), verbose=False).save(folder / "hedged.pt")
 np.savetxt(folder / "hedged.txt", hedged.predict(48).values())
 
 zone = {"tz": "Europe/Berlin"}

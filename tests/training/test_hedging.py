@@ -12,7 +12,7 @@ from synthetic import ts, waves
 from freeformer_forecast import FreEformerModel
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Cycles
-from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.nn.hedge import Hedge, pulled
 from freeformer_forecast.training.hedging import FIRST_TRUST, HedgeSearch
 from freeformer_forecast.training.windows import Batch
 
@@ -23,7 +23,7 @@ def random_network(**options):
     torch.manual_seed(0)
     network = FreEformer(3, 24, 48, **options).eval()
     with torch.no_grad():
-        for name, weight in [*network.named_parameters(), ("start", network.linear_start)]:
+        for name, weight in [*network.named_parameters(), *network.start.named_buffers()]:
             if not name.startswith("norm."):
                 weight.normal_(std=0.2)
     return network
@@ -45,14 +45,16 @@ def test_a_hedge_blends_the_start_the_forecast_and_that_of_the_window_upside_dow
     torch.testing.assert_close(hedged, expected, atol=1e-4, rtol=1e-4)
 
 
-@given(SHARES, SHARES)
-def test_a_validation_scores_each_hedge_as_if_the_network_had_it(trust, asymmetry):
+@given(SHARES, SHARES, SHARES)
+def test_a_validation_scores_each_hedge_as_if_the_network_had_it(trust, asymmetry, pull):
     network = random_network(cycles=Cycles("days", 1, (1 / 7,)))
     batch = Batch(torch.randn(4, 24, 3), position=torch.arange(4.0))
-    network.hedge, scored = Hedge(trust, asymmetry), []
+    batch.past_target[0, -9:] = 0
+    network.hedge, scored = Hedge(trust, asymmetry, pull), []
     search = HedgeSearch(network, 10)
     own = search.validate(batch, lambda parameters: scored.append(parameters) or parameters.sum())
-    for hedge, parameters in zip([network.hedge, *search.options], [own, *scored], strict=True):
+    hedges = [network.hedge, *dict.fromkeys(search.options)]
+    for hedge, parameters in zip(hedges, [own, *scored], strict=True):
         expected = forecast(network, hedge, *batch.inputs)
         torch.testing.assert_close(parameters[..., 0], expected, atol=1e-4, rtol=1e-4)
 
@@ -62,10 +64,53 @@ def test_a_small_gain_moves_the_hedge_only_on_much_data(stretches, moves):
     network = random_network()
     network.hedge = Hedge(FIRST_TRUST, 0)
     search, batch = HedgeSearch(network, stretches), Batch(torch.randn(4, 24, 3))
-    losses = iter(1 - 0.005 * sum(hedge) for hedge in search.options)
+    losses = iter(1 - 0.005 * sum(hedge[:2]) for hedge in dict.fromkeys(search.options))
     search.validate(batch, lambda _: torch.tensor(next(losses)))
     search.choose_next(lambda totals: totals)
     assert search.next == (Hedge() if moves else network.hedge)
+
+
+@given(st.integers(1, 12), st.floats(-1e6, 1e6), SHARES)
+def test_a_pull_keeps_the_order_of_forecasts_and_moves_only_those_near_a_repeated_value(
+    run, level, pull
+):
+    past = level + torch.arange(12.0, dtype=torch.float64).clamp(max=12 - run)
+    moves = torch.linspace(-4, 4, 801, dtype=torch.float64)
+    result = pulled(past[-1] + moves, past, torch.tensor(2.0), pull) - past[-1]
+    reach = pull * ((run - 1) / 12) ** 0.5
+    assert (result[moves.abs() < reach - 1e-6] == 0).all() and result.diff().min() >= 0
+    assert result.diff().max() < 0.0151
+    far = moves.abs() >= 3 * reach
+    torch.testing.assert_close(result[far], moves[far])
+
+
+def test_a_window_that_ends_in_a_gap_is_not_pulled():
+    network, window = random_network(), torch.randn(1, 24, 3)
+    window[0, -9:], window[0, -4:] = 0, torch.nan
+    assert torch.equal(*(forecast(network, Hedge(pull=pull), window) for pull in (0, 1)))
+
+
+def solar(days):
+    frame = waves(24 * days, "a", period=24, noise=0).sub(10).clip(lower=1e-9).round(6)
+    return frame * np.random.default_rng(0).uniform(0.5, 1, frame.shape)
+
+
+def test_nights_are_forecast_as_exactly_zero_and_exported_so(tmp_path):
+    frame = solar(100)[:-2]
+    trained = FreEformerModel(48, 24, random_state=0).fit(ts(frame), verbose=False)
+    expected, is_night = trained.predict(24).values(), frame.values[-24:] == 0
+    assert (expected[is_night] == 0).all() and expected.max() > 0.6
+
+    trained.to_onnx(tmp_path / "model.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
+    last_time = np.array([frame.index[-1].timestamp()], np.int64)
+    exported = session.run(None, {"past_target": frame.values[None], "last_time": last_time})
+    np.testing.assert_allclose(exported[0][0], expected, atol=1e-4)
+
+
+def test_a_meter_that_rests_at_night_is_not_held_back():
+    trained = FreEformerModel(168, 24, random_state=0).fit(ts(solar(100).cumsum()), verbose=False)
+    assert trained.network.hedge.pull == 0
 
 
 def walk(rows, drift=0.0):

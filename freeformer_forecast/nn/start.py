@@ -1,0 +1,70 @@
+"""The regression that a hedge blends the network with."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from freeformer_forecast.config import NARROW_VARIATES, NetworkConfig
+from freeformer_forecast.nn.calendar import Cycles
+from freeformer_forecast.nn.products import linear
+
+# In the window's deviations.
+SPIKE_FROM = 1.5
+SPIKE_STEPS = 168
+# Among fewer repeats of a cycle, none stands out as odd.
+REPEATS = (3, 7)
+# These features are small, and the ridge penalty would mute them.
+ODD_REPEAT_GAIN = 4.0
+MAX_OWN_WEIGHTS = 2**23
+
+
+class Start(nn.Module):
+    """Maps standardised windows (batch, variates, look-back) to the horizon. It is never trained.
+
+    If ``is_full``, it also sees what a median would ignore and a linear map cannot: spikes, and
+    odd repeats of a cycle. A few variates then get weights of their own, on top of the shared ones.
+    """
+
+    shared: Tensor
+    own: Tensor | None
+
+    def __init__(
+        self, n_variates: int, config: NetworkConfig, cycles: Cycles | None, *, is_full: bool
+    ) -> None:
+        super().__init__()
+        lookback, horizon = config.input_chunk_length, config.horizon
+        self.spike_steps = min(lookback, SPIKE_STEPS) * is_full
+        fitting = [p for p in cycles.whole_periods if REPEATS[0] * p <= lookback] if cycles else []
+        self.period = min(fitting, default=0) * is_full
+        n_features = lookback + self.spike_steps + self.period
+        self.register_buffer("shared", torch.zeros(horizon, n_features))
+        # Fitting them takes a features × features matrix for each variate.
+        fits = n_variates * n_features * max(n_features, horizon) <= MAX_OWN_WEIGHTS
+        has_own = is_full and fits and 1 < n_variates <= NARROW_VARIATES
+        own = torch.zeros(n_variates, n_features, horizon) if has_own else None
+        self.register_buffer("own", own)
+
+    def features(self, window: Tensor) -> Tensor:
+        """The window, followed by whatever else the regression sees."""
+        parts = [window]
+        if self.spike_steps:
+            parts.append(F.softshrink(window[..., -self.spike_steps :], SPIKE_FROM))
+        if self.period:
+            count = min(window.shape[-1] // self.period, REPEATS[1])
+            repeats = window[..., -count * self.period :].unflatten(-1, (count, -1))
+            repeats = repeats - repeats.mean(-1, keepdim=True)
+            midrange = (repeats.amax(-2) + repeats.amin(-2)) / 2
+            parts.append(ODD_REPEAT_GAIN * (repeats.mean(-2) - midrange))
+        return torch.cat(parts, -1)
+
+    def forward(self, window: Tensor) -> Tensor:
+        features = self.features(window)
+        forecast = linear(features, self.shared)
+        if self.own is None:
+            return forecast
+        return forecast + (features.transpose(0, 1) @ self.own).transpose(0, 1)
+
+    def weights_of(self, linear: Tensor) -> dict[str, Tensor]:
+        """The ``state_dict`` with which this is the linear map (horizon, look-back)."""
+        weights = {name: torch.zeros_like(weight) for name, weight in self.state_dict().items()}
+        return weights | {"shared": F.pad(linear, (0, self.shared.shape[1] - linear.shape[1]))}
