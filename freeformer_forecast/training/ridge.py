@@ -20,6 +20,7 @@ MAX_CELLS = 2**26
 CELLS_PER_RUN = 2**19
 # A jump after a nearly flat window is thousands of deviations, and would rule a squared error.
 MAX_DEVIATIONS = 20.0
+ROUNDING = 4 * torch.finfo(torch.float32).eps
 
 
 class Rows(NamedTuple):
@@ -89,7 +90,9 @@ class Sums(NamedTuple):
         shares = F.pad(age / age.mean(), (0, self.gram.shape[-1] - lookback), value=1)
         damped = self.gram.clone()
         diagonal = damped.diagonal(dim1=1, dim2=2)
-        diagonal += penalty * shares * diagonal[:, :lookback].mean() + 1e-12
+        # Smooth windows are all but collinear, and rounding can leave their sums indefinite.
+        rounding = ROUNDING * diagonal.sum(-1, keepdim=True) + 1e-12
+        diagonal += (penalty * shares * diagonal[:, :lookback].mean()).maximum(rounding)
         return torch.cholesky_solve(self._level_product, torch.linalg.cholesky(damped))
 
 

@@ -29,6 +29,22 @@ def test_sums_taken_in_parts_give_each_groups_weighted_least_squares(groups, wid
     assert_same(sums.left_by(given_part).solve(0, width), expected - given_part, 1e-3)
 
 
+@given(st.integers(2, 700), st.integers(1, 3), st.integers(1, 2_000))
+def test_collinear_windows_are_fitted_even_with_no_penalty(lookback, rank, count):
+    torch.manual_seed(0)
+    curves = torch.linspace(-1, 1, lookback) ** torch.arange(1, rank + 1)[:, None]
+    x = (1 + 0.01 * torch.randn(1, count, rank)) @ curves
+    y = x[..., -1:]
+    assert_same(x @ Sums.of(Rows(x, y, torch.ones_like(y))).solve(0, lookback), y, 0.01)
+
+
+def test_a_smooth_trend_is_followed_with_a_long_look_back():
+    steps = np.arange(3_048.0)
+    frame = pd.DataFrame({"line": steps, "curve": steps**2})
+    trained = FreEformerModel(720, 48, **BRIEFLY).fit(ts(frame[:3_000]), verbose=False)
+    np.testing.assert_allclose(trained.predict(48).values(), frame[3_000:], rtol=0.005)
+
+
 @pytest.mark.parametrize(
     ("cycles", "lookback", "period"),
     [
