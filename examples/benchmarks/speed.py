@@ -254,7 +254,9 @@ def main():
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--models", nargs="+", default=["freeformer", "dlinear", "tide"])
     parser.add_argument("--device", default="cpu", help="for the part `network`")
+    parser.add_argument("--no-onednn", action="store_true", help="for the part `network`")
     args = protocol.start(parser)
+    torch.backends.mkldnn.enabled = not args.no_onednn
     # A process inherits its parent's peak memory, so the parent of the measured ones starts now.
     forkserver.ensure_running()
     for name in args.parts:
