@@ -264,9 +264,9 @@ class FreEformer(nn.Module):
         state_dict.setdefault(prefix + "_extra_state", torch.tensor(Hedge()))
         # In format 5, the start is a linear map.
         path = state_dict.get(prefix + "linear_path.weight")
-        linear = state_dict.pop(prefix + "linear_start", path)
-        if self.start and linear is not None and prefix + "start.shared" not in state_dict:
-            weights = self.start.weights_of(linear)
+        old_start = state_dict.pop(prefix + "linear_start", path)
+        if self.start and old_start is not None and prefix + "start.shared" not in state_dict:
+            weights = self.start.weights_of(old_start)
             state_dict.update({f"{prefix}start.{name}": weights[name] for name in weights})
         # Saved format 1 has no gate. Shut, it leaves the forecasts as they were.
         if self.gate is not None:

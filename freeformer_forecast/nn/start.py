@@ -52,9 +52,10 @@ class Start(nn.Module):
         if self.period:
             count = min(window.shape[-1] // self.period, REPEATS[1])
             repeats = window[..., -count * self.period :].unflatten(-1, (count, -1))
-            repeats = repeats - repeats.mean(-1, keepdim=True)
-            midrange = (repeats.amax(-2) + repeats.amin(-2)) / 2
-            parts.append(ODD_REPEAT_GAIN * (repeats.mean(-2) - midrange))
+            # Along the first axis, torch finds the extremes many times as fast.
+            repeats = (repeats - repeats.mean(-1, keepdim=True)).movedim(-2, 0).contiguous()
+            midrange = (repeats.amax(0) + repeats.amin(0)) / 2
+            parts.append(ODD_REPEAT_GAIN * (repeats.mean(0) - midrange))
         return torch.cat(parts, -1)
 
     def forward(self, window: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ class Start(nn.Module):
             return forecast
         return forecast + (features.transpose(0, 1) @ self.own).transpose(0, 1)
 
-    def weights_of(self, linear: Tensor) -> dict[str, Tensor]:
+    def weights_of(self, weight: Tensor) -> dict[str, Tensor]:
         """The ``state_dict`` with which this is the linear map (horizon, look-back)."""
-        weights = {name: torch.zeros_like(weight) for name, weight in self.state_dict().items()}
-        return weights | {"shared": F.pad(linear, (0, self.shared.shape[1] - linear.shape[1]))}
+        zeros = {name: torch.zeros_like(buffer) for name, buffer in self.named_buffers()}
+        return zeros | {"shared": F.pad(weight, (0, self.shared.shape[1] - weight.shape[1]))}
