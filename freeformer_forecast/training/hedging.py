@@ -45,8 +45,12 @@ def _losses_and_forecast(
             blend = pulled(blend.mT, batch.past_target.mT, frame.scale, hedge.pull).mT
         return blend.unsqueeze(-1)
 
-    losses = {hedge: loss(forecast(hedge)) for hedge in dict.fromkeys(hedges)}
-    return torch.stack([losses[hedge] for hedge in hedges]), forecast(own)
+    own_forecast = forecast(own)
+    losses = {
+        hedge: loss(own_forecast if hedge == own else forecast(hedge))
+        for hedge in dict.fromkeys(hedges)
+    }
+    return torch.stack([losses[hedge] for hedge in hedges]), own_forecast
 
 
 class HedgeSearch:

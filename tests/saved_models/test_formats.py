@@ -76,10 +76,8 @@ def test_a_search_checkpointed_in_format_5_keeps_its_linear_start_and_resumes():
     weights["network.linear_start"] = torch.eye(12)[:6]
     torch.save(checkpoint, path)
 
-    resumed, window = (
-        FreEformerModel.load_from_checkpoint(best=False, **place),
-        torch.randn(1, 12, 3),
-    )
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    window = torch.randn(1, 12, 3)
     assert_same(resumed.network.starting_forecast(window), window[:, :6], 1e-5)
     resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False)
     assert resumed.trainer.global_step > checkpoint["global_step"]
