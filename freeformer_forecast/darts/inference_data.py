@@ -97,11 +97,19 @@ class InferenceSet(TorchInferenceDataset):
                 labels |= {name: schema[name] for name in ("static_covariates", "hierarchy")}
             else:
                 labels["components"] = rename(components=schema["columns"])
-            result += [
-                TimeSeries(times[offset : offset + self.n], values, **labels, copy=False)
-                for offset, values in zip(offsets, share, strict=True)
-            ]
+            first = TimeSeries(times[: self.n], share[0], **labels, copy=False)
+            result.append(first)
+            for offset, values in zip(offsets[1:], share[1:], strict=True):
+                result.append(_labelled_like(first, times[offset : offset + self.n], values))
         return result
+
+
+def _labelled_like(model: TimeSeries, times: Any, values: Array) -> TimeSeries:
+    """Darts' constructor would check every label again, which takes longer than the forecast."""
+    series = TimeSeries.__new__(TimeSeries)
+    vars(series).update(vars(model))
+    series._time_index, series._values, series._attrs = times, values, dict(model._attrs)
+    return series
 
 
 def read_inference_set(

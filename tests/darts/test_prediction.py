@@ -107,10 +107,19 @@ def test_an_integer_index_and_the_labels_carry_over():
         metadata={"site": 1},
         static_covariates=pd.Series({"size": 2.0}),
     )
-    forecast = model().fit(series, verbose=False).predict(3)
+    trained = model().fit(series, verbose=False)
+    forecast = trained.predict(3)
     assert list(forecast.time_index) == [310, 315, 320]
     assert (forecast.hierarchy, forecast.metadata) == (series.hierarchy, series.metadata)
     assert forecast.static_covariates.equals(series.static_covariates)
+
+    options = {"forecast_horizon": 3, "retrain": False, "last_points_only": False}
+    *_, earlier, last = trained.historical_forecasts(series, overlap_end=True, **options)
+    built = forecast.with_values(last.values())
+    assert last == built and last._attrs is not earlier._attrs
+    assert {name: repr(value) for name, value in vars(last).items()} == {
+        name: repr(value) for name, value in vars(built).items()
+    }
 
 
 def test_a_smaller_roll_feeds_forecasts_back_sooner(trained):
