@@ -5,7 +5,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from darts.utils import likelihood_models as likelihoods
-from synthetic import model, ts, waves
+from synthetic import AUTOMATIC, model, ts, waves
 
 
 def exported(trained):
@@ -42,13 +42,16 @@ def check(trained, session, frames, tolerance, **covariates):
 
 
 def test_covariates_gaps_and_quantiles_at_any_batch_size_and_scale():
-    y, static = 1e9 + waves(300), pd.DataFrame({"size": [1.0, 2.0, 5.0]})
+    y, static = 1e9 + waves(300, freq="D", period=7), pd.DataFrame({"size": [1.0, 2.0, 5.0]})
     y.iloc[100:130, 0], y.iloc[95:130, 1], y.iloc[::7, 2] = np.nan, 1e9, np.nan
     past, future = (
-        waves(310, names, seed=1, noise=1).where(lambda x: x < 12) for names in ("pq", "fg")
+        waves(310, names, seed=1, freq="D", noise=1).where(lambda x: x < 12)
+        for names in ("pq", "fg")
     )
-    trained = model(likelihood=likelihoods.QuantileRegression([0.1, 0.5, 0.9]))
+    past["q"], future["g"] = np.arange(310.0), future["g"] - np.arange(310)
+    trained = model(likelihood=likelihoods.QuantileRegression([0.1, 0.5, 0.9]), **AUTOMATIC)
     trained.fit(ts(y, static_covariates=static), ts(past), ts(future), verbose=False)
+    assert trained.network.hedge.trust < 1 and trained.network.future.drift.share.any()
     session = exported(trained)
     assert len(session.get_inputs()) == 5
     covariates = {"past_covariates": past, "future_covariates": future, "static_covariates": static}

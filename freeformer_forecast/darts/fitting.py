@@ -16,18 +16,20 @@ from pytorch_lightning.callbacks import ProgressBar
 
 from freeformer_forecast.darts.base import ModelBase
 from freeformer_forecast.darts.console import TrainingBar, quiet_lightning
+from freeformer_forecast.darts.likelihoods import output_for
 from freeformer_forecast.darts.module import FreEformerModule
 from freeformer_forecast.darts.tables import Reader, no_facts, require_series
 from freeformer_forecast.darts.training_data import SampleBatches, TrainingSet, read_training_set
 from freeformer_forecast.nn.calendar import Cycles
 from freeformer_forecast.nn.outputs import Poisson, Spread
+from freeformer_forecast.training.calibration import calibrate
 from freeformer_forecast.training.cycles import clock_of, find_cycles
 from freeformer_forecast.training.hedging import first_hedge
 from freeformer_forecast.training.intervals import widen_intervals
 from freeformer_forecast.training.loading import PlanData
 from freeformer_forecast.training.loss import DIVERGED, treats_columns_alike
 from freeformer_forecast.training.plan import Plan, make_plan
-from freeformer_forecast.training.priming import calibrate, prime
+from freeformer_forecast.training.priming import prime
 from freeformer_forecast.training.selection import WeightSelection
 from freeformer_forecast.training.windows import Windows, fixed_sample
 
@@ -138,7 +140,7 @@ class Fitting(ModelBase):
             summary,
             epochs=self._given_epochs(trainer, epochs),
             batch_size=options.get("batch_size", self._given_batch_size),
-            is_primed=self.pl_module_params["form"]["additions"] and self.likelihood is None,
+            may_hedge=self._may_hedge(),
             may_subset=self._may_subset(),
         )
         if is_new:
@@ -164,6 +166,9 @@ class Fitting(ModelBase):
             windows = plan.training if isinstance(plan.training, Windows) else summary
             module.selection.final_start = prime(module.network, windows, plan, data.shock_share)
         return setup | {"datamodule": data}
+
+    def _may_hedge(self) -> bool:
+        return self.pl_module_params["form"]["additions"] and output_for(self.likelihood).may_hedge
 
     def _may_subset(self) -> bool:
         options = self.pl_module_params

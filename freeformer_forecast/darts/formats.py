@@ -6,7 +6,7 @@ Weights that a format lacks are filled in by the modules that own them, so that 
 
 from typing import Any
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 
 def check_format(version: int) -> None:
@@ -28,5 +28,6 @@ def migrate_checkpoint(checkpoint: dict[str, Any]) -> None:
     if version < 5 and "callbacks" in checkpoint:
         # The search had other stages, so it starts afresh too.
         checkpoint["callbacks"].pop("WeightSelection", None)
-    if version < 6 and (selection := checkpoint.get("callbacks", {}).get("WeightSelection")):
+    if version < 7 and (selection := checkpoint.get("callbacks", {}).get("WeightSelection")):
+        # The start had other weights, so a refit keeps the one that the search had.
         selection["final_start"] = []

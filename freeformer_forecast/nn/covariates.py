@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from freeformer_forecast.nn.analogues import Analogues
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.gates import Gate
-from freeformer_forecast.nn.normalisation import Standardiser, fill_gaps, observed_mask
+from freeformer_forecast.nn.normalisation import Drift, Standardiser, fill_gaps, observed_mask
 from freeformer_forecast.nn.products import Linear
 
 STEP_WIDTH = 32
@@ -51,6 +51,7 @@ class PastCovariates(nn.Module):
         super().__init__()
         n_drivers = min(n_columns, MAX_DRIVERS)
         self.standardise = Standardiser(n_columns)
+        self.drift = Drift(n_columns, lookback)
         self.drivers = nn.Linear(n_columns, n_drivers, bias=False)
         nn.init.orthogonal_(self.drivers.weight)
         self.summary = nn.Linear(n_drivers * lookback, STEP_WIDTH)
@@ -61,7 +62,7 @@ class PastCovariates(nn.Module):
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The context (batch, 1, width) and the effect (batch, variates, horizon)."""
         scores = _without_gaps(self.standardise(values, self.lags.dtype), causal=False)
-        drivers = self.drivers(scores).mT
+        drivers = self.drivers(self.drift(scores)).mT
         context = self.context(F.gelu(self.summary(drivers.flatten(1)))).unsqueeze(1)
         # The forecast is relative to the window's mean, so the drivers are too.
         lagged = (drivers - drivers.mean(-1, keepdim=True)).transpose(0, 1) @ self.lags
@@ -103,6 +104,7 @@ class FutureCovariates(nn.Module):
         mean_and_last[0], mean_and_last[1, -1] = 1 / lookback, 1
         self.register_buffer("probes", mean_and_last, False)
         self.standardise = Standardiser(n_columns)
+        self.drift = Drift(n_columns, lookback)
         # A step sees its own covariates, those of the step before, and those at the origin.
         self.embed = nn.Linear(3 * n_columns + n_calendar_features, STEP_WIDTH)
         columns, waves = self.embed.weight.tensor_split([3 * n_columns], 1)
@@ -116,9 +118,13 @@ class FutureCovariates(nn.Module):
         self.analogues = Analogues(STEP_WIDTH, lookback, head_width)
         self.dropout = Dropout(dropout)
 
-    def forward(self, values: Tensor, waves: Tensor | None) -> StepFeatures:
-        """Encode (batch, look-back + horizon, columns), with the calendar's waves if it has any."""
-        scores = _without_gaps(self.standardise(values, self.embed.weight.dtype), causal=True)
+    def scores(self, values: Tensor) -> Tensor:
+        """Standardise (batch, look-back + horizon, columns), and bridge the gaps."""
+        scores = self.standardise(values, self.embed.weight.dtype)
+        return self.drift(_without_gaps(scores, causal=True))
+
+    def forward(self, scores: Tensor, waves: Tensor | None) -> StepFeatures:
+        """Encode the scores, with the calendar's waves if it has any."""
         previous = torch.cat([scores[:, :1], scores[:, :-1]], 1)
         origin = scores[:, self.lookback - 1 : self.lookback].expand_as(scores)
         inputs = [scores, previous, origin] + ([] if waves is None else [waves])

@@ -16,6 +16,7 @@ from freeformer_forecast.nn.covariates import (
     zero_linear,
 )
 from freeformer_forecast.nn.dropout import Dropout
+from freeformer_forecast.nn.effects import Known, count_terms
 from freeformer_forecast.nn.gates import Gate
 from freeformer_forecast.nn.hedge import Hedge, pulled
 from freeformer_forecast.nn.normalisation import Frame, WindowNorm, fill_gaps
@@ -91,9 +92,6 @@ class FreEformer(nn.Module):
         self.dropout = Dropout(dropout)
         self.head = Linear(config.head_width, n_outputs * horizon)
         self.linear_path = zero_linear(lookback, horizon) if additions else None
-        has_covariates = n_past_covariates or n_future_covariates or n_static_covariates
-        may_hedge = type(self.output) is Output and not has_covariates
-        self.start = Start(n_variates, config, cycles, is_full=may_hedge) if additions else None
         # Future covariates bring gates of their own.
         is_gated = additions and cycles and lookback >= GATED_LOOKBACK and not n_future_covariates
         self.gate = Gate(config.head_width, 3, bias=False) if is_gated else None
@@ -106,6 +104,11 @@ class FreEformer(nn.Module):
             n_waves = self.calendar.n_features
             self.cycle_amplitudes = nn.Parameter(torch.zeros(n_variates, n_waves))
             self.phase_context = zero_linear(n_waves, context_width)
+
+        self.start = None
+        if additions:
+            n_terms = count_terms(n_future_covariates, cycles)
+            self.start = Start(n_variates, n_terms, config, cycles, is_full=self.output.may_hedge)
 
         self.past = self.future = self.static = None
         if n_past_covariates:
@@ -161,17 +164,14 @@ class FreEformer(nn.Module):
 
         # What the calendar and the known covariates explain leaves the window and returns later.
         contexts: list[Tensor] = [] if self.identity is None else [self.identity]
-        effects, waves = [], None
-        if self.calendar is not None:
-            if position is None:
-                position = window.new_full(window.shape[:1], torch.nan)
-            phase = self.calendar.phase(position)
+        effects, waves, known = [], None, self.known(window, future_covariates, position)
+        if self.calendar is not None and (phase := known.phase) is not None:
             strength = CYCLE_GAIN * self.calendar.strength(window, frame.observed)
             effects.append(self.calendar(strength * self.cycle_amplitudes, phase))
             contexts.append(self.phase_context(phase))
             waves = None if self.future is None else self.calendar.features(phase)
         if self.future is not None:
-            steps = self.future(future_covariates, waves)
+            steps = self.future(known.scores, waves)
             effects.append(steps.effects)
         known_past, known_future = (_total([pair[part] for pair in effects]) for part in (0, 1))
         residual = window if known_past is None else window - known_past
@@ -222,13 +222,15 @@ class FreEformer(nn.Module):
             location = location + known_future
         if self.past is not None:
             location = location + lagged_effect
-        if trust != 1:
-            location = self._starting_location(window, frame).to(location).lerp(location, trust)
         several = self.output.n_parameters > 1
         raw = torch.cat([location, raw[..., self.horizon :]], -1) if several else location
         raw = raw.unflatten(-1, (-1, self.horizon))
         if self.future is not None:
             raw = self.future.adjust(raw, hidden, response, residual, steps)
+        if trust != 1:
+            start = self._starting_location(window, frame, known).to(raw).unsqueeze(2)
+            blend = start.lerp(raw[:, :, :1], trust)
+            raw = torch.cat([blend, raw[:, :, 1:]], 2) if several else blend
 
         center, scale = frame.center.unsqueeze(-1), frame.scale.unsqueeze(-1)
         forecast = self.output(raw.mT.to(center.dtype), center, scale).transpose(1, 2)
@@ -242,15 +244,35 @@ class FreEformer(nn.Module):
         forecast = self(*inputs)
         return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
 
-    def starting_forecast(self, past_target: Tensor, history: Tensor | None = None) -> Tensor:
+    def known(self, window: Tensor, covariates: Tensor | None, position: Tensor | None) -> Known:
+        """The future covariates and the calendar of a batch of standardised windows."""
+        scores = phase = None
+        if self.future is not None and covariates is not None:
+            scores = self.future.scores(covariates)
+        if self.calendar is not None:
+            if position is None:
+                position = window.new_full(window.shape[:1], torch.nan)
+            phase = self.calendar.phase(position)
+        calendar = self.calendar if count_terms(0, self.cycles) else None
+        return Known(self.lookback, scores, calendar, phase)
+
+    def starting_forecast(
+        self,
+        past_target: Tensor,
+        future_covariates: Tensor | None = None,
+        position: Tensor | None = None,
+        history: Tensor | None = None,
+    ) -> Tensor:
         """The point forecast of the regression that a hedge blends in."""
         window, frame = self.norm(past_target, history)
-        location = self._starting_location(window, frame).to(frame.center.dtype)
+        known = self.known(window, future_covariates, position)
+        location = self._starting_location(window, frame, known).to(frame.center.dtype)
         return torch.addcmul(frame.center, location, frame.scale).mT
 
-    def _starting_location(self, window: Tensor, frame: Frame) -> Tensor:
+    def _starting_location(self, window: Tensor, frame: Frame, known: Known) -> Tensor:
         assert self.start is not None
-        return self.start(window if frame.observed is None else fill_gaps(window, frame.observed))
+        filled = window if frame.observed is None else fill_gaps(window, frame.observed)
+        return self.start(filled, known)
 
     def get_extra_state(self) -> Tensor:
         # Not a buffer, since an exported or a CUDA graph cannot branch on one.
@@ -262,11 +284,13 @@ class FreEformer(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Up to saved format 4, there is no hedge. The linear path stands in for its own start.
         state_dict.setdefault(prefix + "_extra_state", torch.tensor(Hedge()))
-        # In format 5, the start is a linear map.
         path = state_dict.get(prefix + "linear_path.weight")
-        old_start = state_dict.pop(prefix + "linear_start", path)
-        if self.start and old_start is not None and prefix + "start.shared" not in state_dict:
-            weights = self.start.weights_of(old_start)
+        # The start is a linear map in format 5, and in 6 with covariates or a likelihood.
+        shared = state_dict.pop(
+            prefix + "linear_start", state_dict.get(prefix + "start.shared", path)
+        )
+        if self.start and shared is not None and shared.shape[1] == self.lookback:
+            weights = self.start.weights_of(shared)
             state_dict.update({f"{prefix}start.{name}": weights[name] for name in weights})
         # Saved format 1 has no gate. Shut, it leaves the forecasts as they were.
         if self.gate is not None:

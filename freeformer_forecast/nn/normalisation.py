@@ -1,9 +1,12 @@
 """Bring targets and covariates to a unit scale, and bridge their gaps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+# In a covariate's deviations. A calm look-back must not blow up the change that follows it.
+LEAST_SWING = 0.5
 
 
 def observed_mask(values: Tensor) -> Tensor | None:
@@ -125,3 +128,33 @@ class Standardiser(nn.Module):
         precision = torch.promote_types(values.dtype, torch.float32)
         scores = (values - self.mean.to(precision)) * self.inverse_deviation.to(precision)
         return scores.to(dtype).clamp(-self.LIMIT, self.LIMIT)
+
+
+def swing(scores: Tensor) -> Tensor:
+    """The deviation of covariates (batch, time, columns) over time, kept away from zero."""
+    return (scores.var(1, keepdim=True, correction=0) + LEAST_SWING**2).sqrt()
+
+
+class Drift(nn.Module):
+    """Standardises a covariate by each look-back too, in so far as it drifted in training.
+
+    A trend's level tells the date, which would be learnt by heart and then extrapolated.
+    """
+
+    share: Tensor
+
+    def __init__(self, n_columns: int, lookback: int) -> None:
+        super().__init__()
+        self.lookback = lookback
+        self.register_buffer("share", torch.zeros(n_columns))
+
+    def forward(self, scores: Tensor) -> Tensor:
+        """Map (batch, time, columns), which start with the look-back and have no gaps."""
+        past = scores[:, : self.lookback]
+        level, scale = past.mean(1, keepdim=True), swing(past)
+        return (scores - self.share * level) / (1 + self.share * (scale - 1))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Up to saved format 6, every covariate keeps its level.
+        state_dict.setdefault(prefix + "share", torch.zeros_like(self.share))
+        super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -29,6 +29,7 @@ class Output(nn.Module):
     """One value for each step, trained on the absolute error."""
 
     n_parameters = 1
+    may_hedge = True
 
     def forward(self, raw: Tensor, center: Tensor, scale: Tensor) -> Tensor:
         """Map the network's (..., parameters), location first, to the data's units."""
@@ -36,6 +37,10 @@ class Output(nn.Module):
 
     def point(self, parameters: Tensor) -> Tensor:
         return parameters[..., 0]
+
+    def moved(self, parameters: Tensor, point: Tensor) -> Tensor:
+        """The same spread around another point."""
+        return torch.cat([point.unsqueeze(-1), parameters[..., 1:]], -1)
 
     def loss(self, parameters: Tensor, target: Tensor, unit: Tensor) -> Tensor:
         """Each value's loss, with errors measured in ``unit``."""
@@ -86,6 +91,9 @@ class Quantiles(Spread):
     def point(self, parameters: Tensor) -> Tensor:
         return parameters[..., self.median]
 
+    def moved(self, parameters: Tensor, point: Tensor) -> Tensor:
+        return parameters + (point - self.point(parameters)).unsqueeze(-1)
+
     def loss(self, parameters: Tensor, target: Tensor, unit: Tensor) -> Tensor:
         errors = target.unsqueeze(-1) - parameters
         return (errors.abs() + (2 * self.levels - 1) * errors).mean(-1) / unit
@@ -132,6 +140,9 @@ class Laplace(Gaussian):
 
 class Poisson(Output):
     """A rate. Its loss is half the deviance, which is zero for a perfect forecast."""
+
+    # The hedge's regression aims at the median, which for rare events is zero.
+    may_hedge = False
 
     def forward(self, raw: Tensor, center: Tensor, scale: Tensor) -> Tensor:
         linear = center + scale * raw[..., :1]

@@ -1,11 +1,14 @@
 """The regression that a hedge blends the network with."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from freeformer_forecast.config import NARROW_VARIATES, NetworkConfig
 from freeformer_forecast.nn.calendar import Cycles
+from freeformer_forecast.nn.effects import Known
 from freeformer_forecast.nn.products import linear
 
 # In the window's deviations.
@@ -23,13 +26,21 @@ class Start(nn.Module):
 
     If ``is_full``, it also sees what a median would ignore and a linear map cannot: spikes, and
     odd repeats of a cycle. A few variates then get weights of their own, on top of the shared ones.
+    The linear ``effects`` of what is known ahead leave the window, and return in the forecast.
     """
 
     shared: Tensor
     own: Tensor | None
+    effects: Tensor | None
 
     def __init__(
-        self, n_variates: int, config: NetworkConfig, cycles: Cycles | None, *, is_full: bool
+        self,
+        n_variates: int,
+        n_terms: int,
+        config: NetworkConfig,
+        cycles: Cycles | None,
+        *,
+        is_full: bool,
     ) -> None:
         super().__init__()
         lookback, horizon = config.input_chunk_length, config.horizon
@@ -43,6 +54,8 @@ class Start(nn.Module):
         has_own = is_full and fits and 1 < n_variates <= NARROW_VARIATES
         own = torch.zeros(n_variates, n_features, horizon) if has_own else None
         self.register_buffer("own", own)
+        effects = torch.zeros(n_variates, n_terms) if is_full and n_terms else None
+        self.register_buffer("effects", effects)
 
     def features(self, window: Tensor) -> Tensor:
         """The window, followed by whatever else the regression sees."""
@@ -58,7 +71,13 @@ class Start(nn.Module):
             parts.append(ODD_REPEAT_GAIN * (repeats.mean(0) - midrange))
         return torch.cat(parts, -1)
 
-    def forward(self, window: Tensor) -> Tensor:
+    def forward(self, window: Tensor, known: Known) -> Tensor:
+        if self.effects is None:
+            return self._continued(window)
+        past, future = known.effect(self.effects, window)
+        return self._continued(window - past) + future
+
+    def _continued(self, window: Tensor) -> Tensor:
         features = self.features(window)
         forecast = linear(features, self.shared)
         if self.own is None:
@@ -69,3 +88,9 @@ class Start(nn.Module):
         """The ``state_dict`` with which this is the linear map (horizon, look-back)."""
         zeros = {name: torch.zeros_like(buffer) for name, buffer in self.named_buffers()}
         return zeros | {"shared": F.pad(weight, (0, self.shared.shape[1] - weight.shape[1]))}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Saved format 6 has no effects.
+        if self.effects is not None:
+            state_dict.setdefault(prefix + "effects", torch.zeros_like(self.effects))
+        super()._load_from_state_dict(state_dict, prefix, *rest)

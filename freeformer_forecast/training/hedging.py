@@ -11,6 +11,9 @@ from freeformer_forecast.training.windows import Batch
 
 TRUSTS = (0.2, 0.4, 0.6, 0.8, 1.0)
 FIRST_TRUST = 0.4
+# Moving an interval's centre mostly pays only with covariates, which the network overfits.
+FIRST_SPREAD_TRUST = 1.0
+FIRST_SPREAD_TRUST_WITH_COVARIATES = 0.8
 # Over a few steps, rises and falls do differ. Far ahead, the difference is mostly a passing drift.
 MIRRORED_HORIZON = 48
 # The share of the loss that a change of 1 has to gain on a single stretch of data.
@@ -19,31 +22,42 @@ ASYMMETRY_TOLL = 0.65
 PULL_TOLL = 0.005
 
 
+def _is_point(network: FreEformer) -> bool:
+    return network.output.n_parameters == 1
+
+
 def _asymmetries(network: FreEformer) -> tuple[float, ...]:
-    return (0.0, 1.0) if network.horizon >= MIRRORED_HORIZON else (1.0,)
+    is_mirrored = network.horizon >= MIRRORED_HORIZON and _is_point(network)
+    return (0.0, 1.0) if is_mirrored else (1.0,)
 
 
 def first_hedge(network: FreEformer) -> Hedge:
     """What does best on most data, before any is seen."""
-    return Hedge(FIRST_TRUST, min(_asymmetries(network)))
+    if _is_point(network):
+        return Hedge(FIRST_TRUST, min(_asymmetries(network)))
+    has_covariates = network.past or network.future
+    return Hedge(FIRST_SPREAD_TRUST_WITH_COVARIATES if has_covariates else FIRST_SPREAD_TRUST)
 
 
 def _losses_and_forecast(
     network: FreEformer, batch: Batch, loss: Callable[[Tensor], Tensor], hedges: list[Hedge]
 ) -> tuple[Tensor, Tensor]:
-    start = network.starting_forecast(batch.past_target, batch.history)
+    start = network.starting_forecast(
+        batch.past_target, batch.future_covariates, batch.position, batch.history
+    )
     own, trusted = network.hedge, {}
     for asymmetry in {hedge.asymmetry for hedge in (own, *hedges)}:
         network.hedge = Hedge(1, asymmetry)
-        trusted[asymmetry] = network(*batch.inputs)
+        trusted[asymmetry] = network.parameters_of(*batch.inputs)
     network.hedge = own
 
     def forecast(hedge: Hedge) -> Tensor:
-        blend = start.lerp(trusted[hedge.asymmetry], hedge.trust)
+        parameters = trusted[hedge.asymmetry]
+        blend = start.lerp(network.output.point(parameters), hedge.trust)
         if hedge.pull:
             _, frame = network.norm(batch.past_target, batch.history)
             blend = pulled(blend.mT, batch.past_target.mT, frame.scale, hedge.pull).mT
-        return blend.unsqueeze(-1)
+        return network.output.moved(parameters, blend)
 
     own_forecast = forecast(own)
     losses = {
@@ -71,7 +85,8 @@ class HedgeSearch:
     @property
     def options(self) -> list[Hedge]:
         """Every blend, and then each pull. A pull is too slow to try with every blend."""
-        return self.blends + [self.validated._replace(pull=pull) for pull in (0.0, 1.0)]
+        pulls = (0.0, 1.0) if _is_point(self.network) else (0.0,)
+        return self.blends + [self.validated._replace(pull=pull) for pull in pulls]
 
     def with_toll(self, loss: float, hedge: Hedge) -> float:
         """The loss, raised by what a move from the prior could gain by luck."""

@@ -88,14 +88,13 @@ def make_plan(
     *,
     epochs: int | None,
     batch_size: int | None,
-    is_primed: bool,
+    may_hedge: bool,
     may_subset: bool,
 ) -> Plan:
     """Follow ``epochs`` if given. Otherwise take short epochs, and hold out data to stop on.
 
     ``summary`` is the training windows, or a sample of them if they come from elsewhere.
-    ``is_primed`` says that the starting weights forecast as well as a linear model, and
-    ``may_subset`` that nothing needs every variate in a training batch.
+    ``may_subset`` says that nothing needs every variate in a training batch.
     """
     subset_size = None
     is_wide = isinstance(training, Windows) and summary.n_variates > NARROW_VARIATES
@@ -115,7 +114,7 @@ def make_plan(
     if refit is not None:
         epochs += round(REFIT_SHARE * SEARCH_EPOCHS)
     stretches = None
-    if is_primed and validation is not None and not summary.has_covariates:
+    if may_hedge and validation is not None:
         stretches = _stretches(len(validation) + summary.horizon, summary)
     validation = _sample_for_validation(validation)
     return Plan(

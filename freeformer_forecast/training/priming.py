@@ -1,6 +1,6 @@
 """Give a new network what the training data tells in closed form, before any gradient step."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -12,34 +12,16 @@ from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.start import Start
 from freeformer_forecast.training.loss import step_weights
 from freeformer_forecast.training.plan import Plan
-from freeformer_forecast.training.ridge import Rows, Sums, folds, rows_of
-from freeformer_forecast.training.windows import Windows, moments
+from freeformer_forecast.training.ridge import Rows, Sums, effect_rows, folds, rows_of
+from freeformer_forecast.training.windows import Array, Windows, fixed_sample
 
 # The strongest leaves the last value repeated, which is right for a random walk.
 PENALTIES = (1e4, 100.0, 10.0, 1.0, 1e-1, 1e-2, 1e-3)
 MAX_SCORED_ROWS = 1_024
-# In a window's deviations. Without it, a window that is fitted exactly would count without bound.
-LEAST_ERROR = 0.1
+MAX_EFFECT_STEPS = 2**17
 # One variate has far fewer rows than all, so its own weights go only part of the way.
 OWN_SHARE = 0.4
 LEAST_OWN_PENALTY = 0.1
-
-
-def calibrate(network: FreEformer, windows: Windows, *, first: bool) -> None:
-    """Store the covariates' statistics, and those that flat and empty windows fall back on."""
-    fallback = torch.from_numpy(moments(windows.target))
-    if len(windows.tables) > 1:
-        # A spread pooled over series of different scale fits none of them.
-        fallback[:, 1] = 0
-    network.norm.fallback.copy_(fallback.nan_to_num())
-    for part, values in (
-        (network.past, windows.past_covariates),
-        (network.future, windows.future_covariates),
-        (network.static, windows.static_covariates),
-    ):
-        if part is not None and values is not None:
-            statistics = torch.from_numpy(moments(values.reshape(-1, values.shape[-1])))
-            part.standardise.calibrate(*statistics.nan_to_num().unbind(-1), first=first)
 
 
 @torch.no_grad()
@@ -55,18 +37,21 @@ def prime(network: FreEformer, windows: Windows, plan: Plan, shock_share: float)
     network.head.bias.zero_()
     # A hedge keeps the start in the forecast, so it too has to withstand shocks.
     rows = partial(rows_of, network, shock_share=shock_share if plan.stretches else 0)
-    summaries = [_summarise(rows(windows, runs), len(runs)) for runs in folds(windows)]
-    sums, samples = zip(*summaries, strict=True)
-    penalty = _best_penalty(sums, samples, network.lookback)
-    plain = Sums.total(sums).solve(penalty, network.lookback)
+    targets, steps = windows.without_covariates(), step_weights(network.horizon, path.weight.device)
+    plain, penalty = _regress(targets, partial(rows, targets), network.lookback, steps)
     path.weight.copy_(_as_weight(plain, network.lookback))
     if not plan.stretches:
         start.load_state_dict(start.weights_of(path.weight))
         return []
 
     def refined(source: Windows) -> dict[str, Tensor]:
-        runs = chain.from_iterable(rows(source, runs) for runs in folds(source))
-        return _refine(start, runs, plain, penalty)
+        source = source.without_covariates(but_future=start.effects is not None)
+        effects = None
+        if start.effects is not None:
+            effects = _effects(network, source, plain[0], n_terms=start.effects.shape[1])
+        runs = chain.from_iterable(rows(source, runs, effects=effects) for runs in folds(source))
+        weights = _refine(start, runs, plain, penalty)
+        return weights if effects is None else weights | {"effects": effects}
 
     start.load_state_dict(refined(windows))
     return list(refined(plan.refit).values()) if isinstance(plan.refit, Windows) else []
@@ -77,6 +62,36 @@ def _as_weight(coefficients: Tensor, lookback: int) -> Tensor:
     weight = coefficients[0].T.clone()
     weight[:, lookback - 1] += 1
     return weight
+
+
+def _effects(network: FreEformer, windows: Windows, plain: Tensor, n_terms: int) -> Tensor:
+    """The linear effects of the future covariates and the calendar: (variates, terms)."""
+    windows = windows.subset(np.sort(fixed_sample(windows, MAX_EFFECT_STEPS // windows.horizon)))
+
+    def rows(runs: list[Array]) -> Iterator[Rows]:
+        return (effect_rows(network, windows[run], plain, n_terms) for run in runs)
+
+    effects, _ = _regress(windows, rows, 0, torch.ones(windows.n_variates))
+    return effects[0].T
+
+
+def _regress(
+    windows: Windows, rows: Callable[[list[Array]], Iterator[Rows]], lookback: int, counts: Tensor
+) -> tuple[Tensor, float]:
+    """Coefficients, and the penalty with which the other stretches forecast each one best.
+
+    ``counts`` says how much the error in each column of the moves counts in that choice.
+    """
+    sums, samples = zip(
+        *(_summarise(rows(runs), len(runs)) for runs in folds(windows)), strict=True
+    )
+    errors = torch.zeros(len(PENALTIES))
+    for held_out, sample in zip(sums, samples, strict=True) if len(sums) > 1 else []:
+        others = Sums.total(part for part in sums if part is not held_out)
+        fits = (others.solve(penalty, lookback) for penalty in PENALTIES)
+        errors += torch.stack([(sample.errors(fit) @ counts).sum() for fit in fits])
+    penalty = PENALTIES[int(errors.argmin())]
+    return Sums.total(sums).solve(penalty, lookback), penalty
 
 
 def _summarise(runs: Iterator[Rows], n_runs: int) -> tuple[Sums, Rows]:
@@ -92,27 +107,12 @@ def _summarise(runs: Iterator[Rows], n_runs: int) -> tuple[Sums, Rows]:
     return sums, Rows(*(torch.cat(parts, 1) for parts in zip(*sample, strict=True)))
 
 
-def _best_penalty(sums: tuple[Sums, ...], samples: tuple[Rows, ...], lookback: int) -> float:
-    """The penalty with which the other stretches forecast each one best."""
-    errors = torch.zeros(len(PENALTIES))
-    for held_out, rows in zip(sums, samples, strict=True) if len(sums) > 1 else []:
-        others = Sums.total(part for part in sums if part is not held_out)
-        errors += torch.stack([rows.errors(others.solve(p, lookback)).sum() for p in PENALTIES])
-    return PENALTIES[int(errors.argmin())]
-
-
 def _refine(start: Start, runs: Iterator[Rows], plain: Tensor, penalty: float) -> dict[str, Tensor]:
-    """All of the start's weights, with a window counting less the worse ``plain`` fits it.
-
-    That is one step from a squared error toward the absolute one.
-    """
-    lookback, horizon = plain.shape[1:]
+    """The start's weights for the window, fitted nearer to the absolute error than ``plain``."""
+    lookback = plain.shape[1]
 
     def sums_of(rows: Rows) -> Sums:
-        weight = rows.weights @ step_weights(horizon, plain.device)
-        error = rows.errors(plain[0]) / weight.clamp(min=1e-12)
-        weights = rows.weights / (error.unsqueeze(-1) + LEAST_ERROR)
-        rows = Rows(start.features(rows.inputs), rows.moves, weights)
+        rows = rows.reweighted(plain[0])._replace(inputs=start.features(rows.inputs))
         return Sums.of(rows.pooled() if start.own is None else rows.by_variate())
 
     sums = Sums.total(map(sums_of, runs))

@@ -20,6 +20,8 @@ MAX_CELLS = 2**26
 CELLS_PER_RUN = 2**19
 # A jump after a nearly flat window is thousands of deviations, and would rule a squared error.
 MAX_DEVIATIONS = 20.0
+# In a window's deviations. Without it, a window that is fitted exactly would count without bound.
+LEAST_ERROR = 0.1
 ROUNDING = 4 * torch.finfo(torch.float32).eps
 
 
@@ -41,9 +43,17 @@ class Rows(NamedTuple):
         return Rows(*(part.transpose(0, 1) for part in self))
 
     def errors(self, coefficients: Tensor) -> Tensor:
-        """Each row's weighted absolute error, as the training loss counts it."""
-        errors = (self.inputs @ coefficients).sub_(self.moves).abs_().mul_(self.weights)
-        return errors @ step_weights(errors.shape[-1], errors.device)
+        """Each move's weighted absolute error."""
+        return (self.inputs @ coefficients).sub_(self.moves).abs_().mul_(self.weights)
+
+    def reweighted(self, coefficients: Tensor) -> "Rows":
+        """With a window counting less the worse ``coefficients`` fit it.
+
+        That is one step from a squared error toward the absolute one.
+        """
+        steps = step_weights(self.moves.shape[-1], self.moves.device)
+        error = self.errors(coefficients) @ steps / (self.weights @ steps).clamp(min=1e-12)
+        return self._replace(weights=self.weights / (error.unsqueeze(-1) + LEAST_ERROR))
 
 
 class Sums(NamedTuple):
@@ -92,7 +102,7 @@ class Sums(NamedTuple):
         diagonal = damped.diagonal(dim1=1, dim2=2)
         # Smooth windows are all but collinear, and rounding can leave their sums indefinite.
         rounding = ROUNDING * diagonal.sum(-1, keepdim=True) + 1e-12
-        diagonal += (penalty * shares * diagonal[:, :lookback].mean()).maximum(rounding)
+        diagonal += (penalty * shares * diagonal[:, : lookback or None].mean()).maximum(rounding)
         return torch.cholesky_solve(self._level_product, torch.linalg.cholesky(damped))
 
 
@@ -101,7 +111,7 @@ def folds(windows: Windows) -> list[list[Array]]:
 
     Neighbouring windows cancel each other's noise, which windows drawn at random do not.
     """
-    cells = windows.n_variates * windows.shape.length
+    cells = windows.n_columns * windows.shape.length
     run_length = max(1, CELLS_PER_RUN // cells)
     count = min(len(windows), max(min(MAX_CELLS // cells, MAX_ROWS // windows.n_variates), FOLDS))
     n_runs = min(len(windows), max(FOLDS, count // run_length))
@@ -113,20 +123,42 @@ def folds(windows: Windows) -> list[list[Array]]:
 
 
 def rows_of(
-    network: FreEformer, windows: Windows, runs: list[Array], shock_share: float
+    network: FreEformer,
+    windows: Windows,
+    runs: list[Array],
+    shock_share: float,
+    effects: Tensor | None = None,
 ) -> Iterator[Rows]:
-    """Each run's rows, as (windows, variates, columns)."""
-    plain, rng = windows.without_covariates(), np.random.default_rng(runs[0][0])
-    return (_rows(network, with_shocks(plain[run], shock_share, rng)) for run in runs)
+    """Each run's rows, as (windows, variates, columns), less the known terms' ``effects``."""
+    rng = np.random.default_rng(runs[0][0])
+    return (_rows(network, with_shocks(windows[run], shock_share, rng), effects) for run in runs)
 
 
-def _rows(network: FreEformer, batch: Batch) -> Rows:
+def effect_rows(network: FreEformer, batch: Batch, plain: Tensor, n_terms: int) -> Rows:
+    """From what ``plain`` fails to foresee of each known term, to what it does of the variates.
+
+    That keeps two series that merely wander alike from passing for cause and effect. The rows are
+    (windows, steps, columns).
+    """
+    rows = _rows(network, batch, None)
+    known = network.known(rows.inputs, batch.future_covariates, batch.position)
+    past, future = known.effect(torch.eye(n_terms))
+    surprises, misses = future - past[..., -1:] - past @ plain, rows.moves - rows.inputs @ plain
+    return Rows(surprises.mT, misses.mT, rows.reweighted(plain).weights.mT)
+
+
+def _rows(network: FreEformer, batch: Batch, effects: Tensor | None) -> Rows:
     assert batch.future_target is not None and batch.unit is not None
     inputs, frame = network.norm(batch.past_target, batch.history)
     if frame.observed is not None:
         inputs = fill_gaps(inputs, frame.observed)
     future = batch.future_target.mT.contiguous()
-    moves = ((future - frame.center) / frame.scale).float() - inputs[..., -1:]
+    future = ((future - frame.center) / frame.scale).float()
+    if effects is not None:
+        known = network.known(inputs, batch.future_covariates, batch.position)
+        on_past, on_future = known.effect(effects, inputs)
+        inputs, future = inputs - on_past, future - on_future
+    moves = future - inputs[..., -1:]
     # An error counts by its window's scale, as it does in the training loss.
     weights = (frame.scale / batch.unit.mT).float().expand_as(moves)
     if not moves.sum().isfinite():

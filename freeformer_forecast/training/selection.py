@@ -53,9 +53,13 @@ class WeightSelection(Callback):
     @property
     def weights_before_refit(self) -> dict[str, Tensor]:
         """The last weights that had not trained on the held-out windows, if a refit followed."""
-        saved = dict(zip(self._names, self.before_refit, strict=False))
-        names = (name for name, _ in self.network.named_parameters())
-        return {name: saved[key].cpu() for name in names if (key := f"network.{name}") in saved}
+        names = [*self._names, *(f"network.start.{name}" for name in self._start)]
+        saved, own = dict(zip(names, self.before_refit, strict=False)), self.network.state_dict()
+        return {name: saved[key].cpu() for name in own if (key := f"network.{name}") in saved}
+
+    @property
+    def _start(self) -> dict[str, Tensor]:
+        return dict(self.network.start.named_buffers()) if self.network.start else {}
 
     @property
     def rate_factor(self) -> float:
@@ -126,9 +130,11 @@ class WeightSelection(Callback):
             search.refit_from = done
             self.hedges.next = self.hedges.best
             self._adopt(self.best)
-            self.before_refit = [weight.cpu() for weight in self.best]
-            if self.network.start and self.final_start:
-                _copy(self.final_start, list(self.network.start.buffers()))
+            start = list(self._start.values())
+            if self.best:
+                self.before_refit = [weight.to("cpu", copy=True) for weight in self.best + start]
+            if self.final_start:
+                _copy(self.final_start, start)
             self.best, self.final_start = [], []
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

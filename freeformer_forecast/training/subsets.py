@@ -22,6 +22,7 @@ _BY_VARIATE = (
     "cycle_amplitudes",
     "past.loadings",
     "future.effect.weight",
+    "start.effects",
 )
 
 

@@ -180,9 +180,10 @@ class Windows:
         part.starts, part.owners = self.starts[keep], self.owners[keep]
         return part
 
-    def without_covariates(self) -> Self:
+    def without_covariates(self, *, but_future: bool = False) -> Self:
         part = copy.copy(self)
-        part.past_covariates = part.future_covariates = part.static_covariates = None
+        part.past_covariates = part.static_covariates = None
+        part.future_covariates = self.future_covariates if but_future else None
         return part
 
     def with_targets(self) -> Self:

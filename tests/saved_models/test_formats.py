@@ -45,6 +45,37 @@ def test_a_saved_model_keeps_its_hedge(version):
     assert_same(saved.predict(48).values(), np.loadtxt(folder / "hedged.txt"), 1e-4)
 
 
+@pytest.mark.parametrize("version", range(7, FORMAT_VERSION + 1))
+def test_a_saved_model_keeps_its_covariates_effects_and_drift(version):
+    folder = Path(__file__).parent / f"format_{version}"
+    saved = FreEformerModel.load(folder / "driven.pt")
+    assert saved.network.hedge.trust < 1 and saved.network.past.drift.share.any()
+    assert_same(saved.predict(2).values()[:, 0], np.loadtxt(folder / "driven.txt"), 1e-4)
+
+
+def test_a_search_with_covariates_checkpointed_in_format_6_keeps_its_forecast_and_resumes():
+    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
+    known = {"future_covariates": ts(waves(230, "f"))}
+    FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False, **known)
+    unhedged = FreEformerModel.load_from_checkpoint(best=False, **place)
+    unhedged.network.hedge = Hedge()
+    (path,) = Path("runs").rglob("last-*.ckpt")
+    checkpoint = torch.load(path, weights_only=False) | {"format_version": 6}
+    weights, selection = checkpoint["state_dict"], checkpoint["callbacks"]["WeightSelection"]
+    for name in ("start.own", "start.effects", "future.drift.share"):
+        del weights[f"network.{name}"]
+    weights["network.start.shared"] = torch.eye(12)[:6]
+    weights["network._extra_state"] = torch.tensor(Hedge())
+    selection["hedges"] = dict.fromkeys(selection["hedges"], tuple(Hedge()))
+    del selection["before_refit"][-3:]
+    torch.save(checkpoint, path)
+
+    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
+    assert resumed.predict(6, series, **known) == unhedged.predict(6, series, **known)
+    resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False, **known)
+    assert resumed.trainer.global_step > checkpoint["global_step"]
+
+
 def test_a_search_checkpointed_in_format_4_keeps_its_forecast_and_resumes():
     place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
     FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False)

@@ -12,6 +12,7 @@ from synthetic import forecaster, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
 from freeformer_forecast.darts.formats import FORMAT_VERSION
+from freeformer_forecast.nn.hedge import Hedge
 
 folder = Path(__file__).parent / f"format_{FORMAT_VERSION}"
 folder.mkdir()
@@ -36,6 +37,18 @@ hedged = FreEformerModel(72, 48, d_model=4, random_state=0, work_dir="logs", mod
 resting = waves(400, "ab").clip(lower=10)[:-4]
 hedged.fit(ts(resting), verbose=False).save(folder / "hedged.pt")
 np.savetxt(folder / "hedged.txt", hedged.predict(48).values())
+
+driven = FreEformerModel(8, 2, d_model=4, random_state=0, work_dir="logs", model_name="saved")
+known = waves(202, "f", freq="D", period=7, noise=1).assign(time=np.arange(202))
+driven.fit(
+    ts(known[["f"]][:200] + waves(200, "f", seed=1, freq="D", period=7)),
+    ts(known),
+    ts(known),
+    verbose=False,
+)
+driven.network.hedge = Hedge(trust=0.6)
+driven.save(folder / "driven.pt")
+np.savetxt(folder / "driven.txt", driven.predict(2).values())
 
 zone = {"tz": "Europe/Berlin"}
 sktime = forecaster(8, 2, d_model=4, basis="haar")

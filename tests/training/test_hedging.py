@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from darts.utils.likelihood_models import PoissonLikelihood
 from hypothesis import given
 from hypothesis import strategies as st
 from pytorch_lightning import Callback
@@ -13,6 +14,7 @@ from freeformer_forecast import FreEformerModel
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Cycles
 from freeformer_forecast.nn.hedge import Hedge, pulled
+from freeformer_forecast.nn.outputs import Gaussian, Output, Quantiles
 from freeformer_forecast.training.hedging import FIRST_TRUST, HedgeSearch
 from freeformer_forecast.training.windows import Batch
 
@@ -45,18 +47,44 @@ def test_a_hedge_blends_the_start_the_forecast_and_that_of_the_window_upside_dow
     torch.testing.assert_close(hedged, expected, atol=1e-4, rtol=1e-4)
 
 
-@given(SHARES, SHARES, SHARES)
-def test_a_validation_scores_each_hedge_as_if_the_network_had_it(trust, asymmetry, pull):
-    network = random_network(cycles=Cycles("days", 1, (1 / 7,)))
-    batch = Batch(torch.randn(4, 24, 3), position=torch.arange(4.0))
+@pytest.mark.parametrize("output", [Output(), Gaussian(), Quantiles([0.1, 0.5, 0.9])])
+@pytest.mark.parametrize("n_covariates", [0, 2])
+@given(trust=SHARES, asymmetry=SHARES, pull=SHARES)
+def test_a_validation_scores_each_hedge_as_if_the_network_had_it(
+    output, n_covariates, trust, asymmetry, pull
+):
+    counts = {"n_past_covariates": n_covariates, "n_future_covariates": n_covariates}
+    network = random_network(cycles=Cycles("days", 1, (1 / 7,)), output=output, **counts)
+    known = (torch.randn(4, 24, 2), torch.randn(4, 72, 2)) if n_covariates else ()
+    batch = Batch(torch.randn(4, 24, 3), *known, position=torch.arange(4.0))
+    pull *= output.n_parameters == 1
     batch.past_target[0, -9:] = 0
     network.hedge, scored = Hedge(trust, asymmetry, pull), []
     search = HedgeSearch(network, 10)
     own = search.validate(batch, lambda parameters: scored.append(parameters) or parameters.sum())
     hedges = [network.hedge, *dict.fromkeys(search.options)]
     for hedge, parameters in zip(hedges, [own, *scored], strict=True):
-        expected = forecast(network, hedge, *batch.inputs)
-        torch.testing.assert_close(parameters[..., 0], expected, atol=1e-4, rtol=1e-4)
+        network.hedge = hedge
+        expected = network.parameters_of(*batch.inputs)
+        torch.testing.assert_close(parameters, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_start_gives_a_flat_window_no_cycles():
+    network, window = random_network(cycles=Cycles("days", 1, (1 / 7,))), torch.randn(1, 24, 3)
+    window[..., 0], history = 5.0, torch.ones(1, 3, 2)
+    start = network.starting_forecast(window, None, torch.ones(1), history)[0]
+    assert (start[:, 0] == 5).all()
+    assert (start - network.starting_forecast(window, history=history)[0])[:, 1:].all()
+
+
+@given(st.integers(24, 71))
+def test_a_hedged_step_sees_no_later_covariate(first_changed):
+    network, window = random_network(n_future_covariates=2), torch.randn(4, 24, 3)
+    network.future.drift.share.fill_(0.5)
+    known = torch.randn(4, 72, 2)
+    changed = known + (torch.arange(72) >= first_changed)[:, None]
+    before, after = (forecast(network, Hedge(0.4, 0), window, None, x) for x in (known, changed))
+    assert (before != after).any(-1).any(0).nonzero().min() == first_changed - 24
 
 
 @pytest.mark.parametrize(("stretches", "moves"), [(4, False), (40_000, True)])
@@ -140,10 +168,12 @@ def test_a_random_walk_is_hedged_and_the_hedge_is_saved_exported_and_explained(t
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "64-true"])
-def test_a_hedge_is_chosen_at_any_precision(precision):
+@pytest.mark.parametrize("has_covariates", [False, True])
+def test_a_hedge_is_chosen_at_any_precision(precision, has_covariates):
     series, options = walk(400), {"precision": precision, "limit_train_batches": 2}
     trained = FreEformerModel(8, 48, random_state=0, pl_trainer_kwargs=options)
-    forecast = trained.fit(series, verbose=False).predict(48).values()
+    known = ts(pd.DataFrame({"time": np.arange(448.0)})) if has_covariates else None
+    forecast = trained.fit(series, future_covariates=known, verbose=False).predict(48).values()
     assert trained.network.hedge.asymmetry == 0
     assert np.abs(forecast[0] - series.values()[-1]).max() < 2
 
@@ -169,6 +199,12 @@ def test_a_search_trains_without_the_hedge_and_a_given_length_trains_with_it():
     watch.hedges.clear()
     trained.fit(series, epochs=1, verbose=False)
     assert watch.hedges == {hedge} == {trained.network.hedge}
+
+
+def test_counts_are_not_hedged_toward_their_median():
+    counts = ts(pd.DataFrame({"y": np.random.default_rng(0).poisson(0.3, 300)}, dtype=float))
+    trained = FreEformerModel(12, 4, likelihood=PoissonLikelihood(), random_state=0)
+    assert trained.fit(counts, verbose=False).network.hedge == Hedge()
 
 
 def test_a_fit_that_never_validates_has_no_hedge():

@@ -11,6 +11,7 @@ from freeformer_forecast import FreEformerModel
 from freeformer_forecast.config import NetworkConfig
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Cycles
+from freeformer_forecast.nn.hedge import Hedge
 from freeformer_forecast.nn.start import Start
 from freeformer_forecast.training.ridge import Rows, Sums
 
@@ -58,7 +59,7 @@ def test_a_smooth_trend_is_followed_with_a_long_look_back():
     ],
 )
 def test_repeats_are_compared_over_the_shortest_whole_cycle_that_fits(cycles, lookback, period):
-    assert Start(1, NetworkConfig(lookback), cycles, is_full=True).period == period
+    assert Start(1, 0, NetworkConfig(lookback), cycles, is_full=True).period == period
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,53 @@ def test_the_start_tells_a_persistent_variate_from_a_noisy_one():
     frame = pd.DataFrame({"walk": noise[:, 0].cumsum(), "noise": noise[:, 1]})
     refined, plain = errors(frame, 2_500, 24, 2, frame)
     assert refined < 0.98 * plain
+
+
+def with_covariates(y, known, rows):
+    trained = FreEformerModel(24, 6, optimizer_kwargs={"lr": 1e-12}, **BRIEFLY)
+    return trained.fit(ts(y[:rows]), future_covariates=ts(known), verbose=False).network
+
+
+def test_the_start_finds_linear_v_shaped_and_delayed_effects_despite_gaps():
+    rng = np.random.default_rng(0)
+    known = pd.DataFrame(rng.normal(size=(700, 3)), columns=list("fgh"))
+    clean = pd.DataFrame({"a": 3 * known["f"], "b": known["g"].abs(), "c": -known["h"].shift()})[1:]
+    y = clean + 0.05 * rng.normal(size=clean.shape)
+    network = with_covariates(y.mask(rng.random(y.shape) < 0.03), known, 500)
+    windows, future = (
+        torch.tensor(x.values[-180:]).float().unfold(0, 30, 1).mT for x in (clean, known)
+    )
+    errors = network.starting_forecast(windows[:, :24], future) - windows[:, 24:]
+    assert (errors.abs().mean((0, 1)) < 0.25 * windows.std((0, 1))).all()
+
+
+def test_the_start_knows_a_year_that_its_look_back_cannot_show():
+    clean = waves(1_500, "a", freq="D", period=365.2425 / 12, noise=0)
+    y = clean + np.random.default_rng(0).normal(0, 0.5, clean.shape)
+    trained = FreEformerModel(7, 14, optimizer_kwargs={"lr": 1e-12}, **BRIEFLY)
+    network = trained.fit(ts(y[:1_200]), verbose=False).network
+
+    def error():
+        options = {"start": y.index[1_200], "forecast_horizon": 14, "retrain": False}
+        forecasts = trained.historical_forecasts(ts(y), **options).to_dataframe()
+        return (forecasts - clean).abs().mean().item()
+
+    network.hedge = Hedge(trust=0)
+    with_calendar = error()
+    network.start.effects.zero_()
+    assert with_calendar < 0.5 * error()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unrelated_random_walks_get_no_effect(seed):
+    walks = pd.DataFrame(np.random.default_rng(seed).normal(size=(600, 4)).cumsum(0))
+    walks = walks.rename(columns=str)
+    assert with_covariates(walks[["0"]], walks.iloc[:, 1:], 590).start.effects.abs().max() < 0.15
+
+
+@pytest.mark.parametrize(("count", "has_effects"), [(0, False), (256, True), (257, False)])
+def test_only_a_bounded_number_of_covariates_get_effects(count, has_effects):
+    assert (FreEformer(2, 8, n_future_covariates=count).start.effects is not None) == has_effects
 
 
 class Starts(Callback):

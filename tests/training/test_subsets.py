@@ -12,6 +12,7 @@ from torchmetrics import R2Score
 
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Cycles
+from freeformer_forecast.nn.hedge import Hedge
 from freeformer_forecast.nn.outputs import Gaussian
 from freeformer_forecast.training import plan
 from freeformer_forecast.training.subsets import draw_variates, forecast_parameters
@@ -70,6 +71,8 @@ def test_a_subset_of_all_the_variates_gives_the_plain_forecast_and_gradients():
     network = random_network(
         5, **widths, output_chunk_shift=1, cycles=cycles, learn_gaps=True, output=Gaussian()
     )
+    network.start.effects.normal_(std=0.1)
+    network.start.own, network.hedge = None, Hedge(0.6)
     numbers = np.arange(len(windows))
     shuffled = rng.permuted(np.tile(np.arange(5), (len(numbers), 1)), axis=1)
     plain = network.parameters_of(*windows[numbers].inputs)
