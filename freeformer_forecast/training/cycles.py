@@ -12,6 +12,8 @@ from freeformer_forecast.training.windows import Array, Table
 
 # Noise scores 1 on average. A harmonic has to earn more than this.
 EVIDENCE_NEEDED = 1.5
+# A long run of weak harmonics would add up to evidence, and then be overfitted.
+HIGH_HARMONIC, HIGH_EVIDENCE_NEEDED = 9, 2.0
 MAX_COLUMNS = 32
 MAX_ROWS = 100_000
 
@@ -44,17 +46,20 @@ def clock_of(frequency: object) -> Cycles | None:
     return None
 
 
-def _candidates(clock: Cycles) -> Iterator[tuple[float, int, int]]:
-    """Each cycle's length in steps, its most harmonics, and the repeats needed to judge it."""
+def _candidates(clock: Cycles) -> Iterator[tuple[float, int, int, int]]:
+    """Each cycle's length in steps, its most harmonics, and the repeats and lag to judge it by."""
     week = {"days": 7, "business_days": 5}.get(clock.unit)
     if week is None:
-        yield 12 / clock.step, 6, 2
+        yield 12 / clock.step, 6, 2, 1
         return
-    yield week / clock.step, 3, 3
+    yield week / clock.step, 3, 3, 1
     if clock.step < 1:
-        yield 1 / clock.step, 8, 3
+        yield 1 / clock.step, 8, 3, 1
     else:
-        yield DAYS_PER_YEAR * week / 7 / clock.step, 6, 2
+        # Daily rows show holidays, which take short waves. In their changes from one day to the
+        # next, the week would drown the year.
+        harmonics, lag = (26, week) if clock.step == 1 else (6, 1)
+        yield DAYS_PER_YEAR * week / 7 / clock.step, harmonics, 2, lag
 
 
 def _evidence(changes: Array, period: float, frequencies: Array) -> Array:
@@ -71,13 +76,14 @@ def _evidence(changes: Array, period: float, frequencies: Array) -> Array:
     return np.array(scores)
 
 
-def _changes(tables: Sequence[Table]) -> list[Array]:
-    """First differences at unit scale, for an even spread of the series and their columns."""
+def _changes(tables: Sequence[Table], lag: int) -> list[Array]:
+    """Changes over ``lag`` steps at unit scale, for an even spread of series and columns."""
     result = []
     chosen = tables[:: -(-len(tables) // MAX_COLUMNS)]
     for table in chosen:
         stride = -(-table.target.shape[1] * len(chosen) // MAX_COLUMNS)
-        changes = np.nan_to_num(np.diff(table.target[-MAX_ROWS:, ::stride].astype(float), axis=0))
+        values = pd.DataFrame(table.target[-MAX_ROWS:, ::stride].astype(float))
+        changes = np.nan_to_num(values.diff(lag).to_numpy()[1:])
         size = np.abs(changes).mean(0)
         result.append(changes[:, size > 0] / size[size > 0])
     return result
@@ -88,15 +94,18 @@ def find_cycles(tables: Sequence[Table], clock: Cycles) -> Cycles | None:
 
     Differencing removes trends, so a random walk shows no cycle and gets none to overfit.
     """
-    all_changes = _changes(tables)
     found: list[float] = []
-    for period, most_harmonics, repeats_needed in _candidates(clock):
-        frequencies = np.arange(1, min(most_harmonics, int(period / 2 + 1e-6)) + 1) / period
-        long_enough = [c for c in all_changes if c.size and len(c) >= repeats_needed * period]
+    for period, most_harmonics, repeats_needed, lag in _candidates(clock):
+        harmonics = np.arange(1, min(most_harmonics, int(period / 2 + 1e-6)) + 1)
+        frequencies = harmonics / period
+        long_enough = [
+            c for c in _changes(tables, lag) if c.size and len(c) >= repeats_needed * period
+        ]
         if not (long_enough and len(frequencies)):
             continue
         scores = np.concatenate([_evidence(c, period, frequencies) for c in long_enough], 1)
-        gain = np.cumsum(scores.mean(1) - EVIDENCE_NEEDED)
+        needed = np.where(harmonics < HIGH_HARMONIC, EVIDENCE_NEEDED, HIGH_EVIDENCE_NEEDED)
+        gain = np.cumsum(scores.mean(1) - needed)
         if gain.max() > EVIDENCE_NEEDED:
             found += frequencies[: gain.argmax() + 1].tolist()
     return replace(clock, frequencies=tuple(found)) if found else None
