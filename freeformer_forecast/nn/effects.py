@@ -8,8 +8,8 @@ from torch import Tensor
 from freeformer_forecast.nn.calendar import Calendar, Cycles
 from freeformer_forecast.nn.normalisation import swing
 
-# Fitting the effects takes a matrix that grows with the square of their number.
-MAX_COVARIATES = 256
+# Fitting the effects takes time that grows with the square of their number.
+MAX_COVARIATES = 64
 
 
 def count_terms(n_covariates: int, cycles: Cycles | None) -> int:

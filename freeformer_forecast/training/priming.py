@@ -18,7 +18,8 @@ from freeformer_forecast.training.windows import Array, Windows, fixed_sample
 # The strongest leaves the last value repeated, which is right for a random walk.
 PENALTIES = (1e4, 100.0, 10.0, 1.0, 1e-1, 1e-2, 1e-3)
 MAX_SCORED_ROWS = 1_024
-MAX_EFFECT_STEPS = 2**17
+# The effects are fitted on this many forecast steps, and on this many steps in all.
+MAX_EFFECT_STEPS = (2**17, 2**21)
 # One variate has far fewer rows than all, so its own weights go only part of the way.
 OWN_SHARE = 0.4
 LEAST_OWN_PENALTY = 0.1
@@ -66,7 +67,8 @@ def _as_weight(coefficients: Tensor, lookback: int) -> Tensor:
 
 def _effects(network: FreEformer, windows: Windows, plain: Tensor, n_terms: int) -> Tensor:
     """The linear effects of the future covariates and the calendar: (variates, terms)."""
-    windows = windows.subset(np.sort(fixed_sample(windows, MAX_EFFECT_STEPS // windows.horizon)))
+    count = min(MAX_EFFECT_STEPS[0] // windows.horizon, MAX_EFFECT_STEPS[1] // windows.shape.length)
+    windows = windows.subset(np.sort(fixed_sample(windows, count)))
 
     def rows(runs: list[Array]) -> Iterator[Rows]:
         return (effect_rows(network, windows[run], plain, n_terms) for run in runs)

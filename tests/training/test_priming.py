@@ -138,7 +138,7 @@ def test_unrelated_random_walks_get_no_effect(seed):
     assert with_covariates(walks[["0"]], walks.iloc[:, 1:], 590).start.effects.abs().max() < 0.15
 
 
-@pytest.mark.parametrize(("count", "has_effects"), [(0, False), (256, True), (257, False)])
+@pytest.mark.parametrize(("count", "has_effects"), [(0, False), (64, True), (65, False)])
 def test_only_a_bounded_number_of_covariates_get_effects(count, has_effects):
     assert (FreEformer(2, 8, n_future_covariates=count).start.effects is not None) == has_effects
 
@@ -150,6 +150,9 @@ class Starts(Callback):
     def on_validation_start(self, trainer, module):
         self.seen.append((module.selection.search.refit_from, module.network.start.shared.clone()))
 
+    def on_train_end(self, trainer, module):
+        self.for_intervals = module.selection.weights_before_refit["start.shared"]
+
 
 def test_held_out_rows_reach_the_start_with_the_refit_and_not_before():
     def starts(frame):
@@ -158,7 +161,9 @@ def test_held_out_rows_reach_the_start_with_the_refit_and_not_before():
         FreEformerModel(24, 6, calendar=False, pl_trainer_kwargs=options).fit(
             ts(frame), verbose=False
         )
-        return [start for refit, start in watch.seen if refit is None][-1], watch.seen[-1][1]
+        searched = [start for refit, start in watch.seen if refit is None][-1]
+        assert watch.for_intervals.equal(searched.cpu())
+        return searched, watch.seen[-1][1]
 
     frame = waves(600)
     turned = frame.copy()
