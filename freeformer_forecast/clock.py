@@ -107,9 +107,8 @@ class Clock:
         """The step number of each naive stamp."""
         if self.zone is not None and self.takes_utc:
             index = index.tz_localize("UTC").tz_convert(_tzinfo(self.zone)).tz_localize(None)
-        stamps = index.values
-        per_second = np.timedelta64(1, "s") // np.timedelta64(1, np.datetime_data(stamps.dtype)[0])
-        whole, rest = np.divmod(stamps.view(np.int64), per_second)
+        per_second = 1000 ** ("s", "ms", "us", "ns").index(index.unit)
+        whole, rest = np.divmod(index.values.view(np.int64), per_second)
         return self._units(whole + rest / per_second) / self.step
 
     def positions_from_seconds(self, last_time: Tensor, steps: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags, TargetTags
 from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
+from sktime.forecasting.base._base import _format_moving_cutoff_predictions
 from sktime.utils.validation.forecasting import check_fh
 
 from freeformer_forecast.config import check_variates
@@ -55,6 +56,7 @@ class CarefulForecaster(BaseForecaster):
         if (
             self.is_fitted
             and not update_params
+            and not self.get_config()["remember_data"]
             and _is_sorted_series(y)
             and len(y) > self._kept_rows
         ):
@@ -91,15 +93,31 @@ class CarefulForecaster(BaseForecaster):
         stamps = timeline.from_plain(timeline.starting(cutoff, length + 1)[1:])
         return converted.set_axis(index.set_levels(stamps, level=-1) if is_panel else stamps)
 
-    def _predict_moving_cutoff(self, y: Any, *args: Any, **kwargs: Any) -> Any:
-        # `update_predict` counts rows as steps, so the missing ones have to be there.
+    def _predict_moving_cutoff(
+        self,
+        y: Any,
+        cv: Any,
+        X: Any = None,
+        update_params: bool = True,
+        reset_forecaster: bool = True,
+    ) -> Any:
+        """sktime's loop begins by shifting a stamp, which not every calendar allows."""
+        y = y.set_axis(frames.without_arrow(y.index))
+        # The splitter counts rows as steps, so the missing ones have to be there.
         if y.index.nlevels == 1:
             timeline = self._panel.timeline
             plain = timeline.to_plain(y.index, "`y`")
             grid = timeline.between(plain[0], plain[-1], len(plain), "`y`")
             timeline.rows_in(grid, plain, "`y`")
             y = y.reindex(timeline.from_plain(grid))
-        return super()._predict_moving_cutoff(y, *args, **kwargs)
+        forecaster = copy.deepcopy(self) if reset_forecaster else self
+        forecasts, cutoffs = [], []
+        for rows, _ in cv.split(y):
+            forecasts.append(
+                forecaster.update_predict_single(y.iloc[rows], cv.get_fh(), X, update_params)
+            )
+            cutoffs.append(forecaster.cutoff)
+        return _format_moving_cutoff_predictions(forecasts, cutoffs)
 
     def _set_cutoff_from_y(self, y: pd.Series | pd.DataFrame) -> None:
         times = frames.times_of(y.index)
@@ -108,7 +126,7 @@ class CarefulForecaster(BaseForecaster):
 
     def _check_fh(self, fh: Any, pred_int: bool = False) -> ForecastingHorizon | None:
         """sktime converts through periods, which have no holidays, zones or integer steps."""
-        horizon = self._fh if fh is None else check_fh(fh)
+        horizon = self._fh if fh is None else check_fh(frames.without_arrow(fh))
         if horizon is None:
             return super()._check_fh(None, pred_int)
         first, cutoff = horizon.to_pandas()[:1], self.cutoff[0]
@@ -165,5 +183,5 @@ class CarefulForecaster(BaseForecaster):
 
 
 def _is_sorted_series(data: Any) -> bool:
-    is_pandas = isinstance(data, pd.Series | pd.DataFrame)
+    is_pandas = isinstance(data, pd.Series | pd.DataFrame) and not frames.is_nested(data)
     return is_pandas and data.index.nlevels == 1 and data.index.is_monotonic_increasing

@@ -213,7 +213,7 @@ class FreEformerForecaster(CarefulForecaster):
             checker = copy.copy(self)
             checker._converter_store_y = {}
             X, y, *_ = checker._check_X_y(X=X, y=y)
-            panel = Panel.start(pd.DataFrame(y), X, panel.features)
+            panel = Panel.start(pd.DataFrame(y), X, panel.features, panel.timeline)
         return self.model_.explain_attention(*panel.for_darts())
 
     @classmethod

@@ -11,9 +11,10 @@ from freeformer_forecast.darts.columns import column_mismatch
 
 
 def in_time_order(data: Any, label: str) -> Any:
-    if not isinstance(data, pd.Series | pd.DataFrame):
+    if not isinstance(data, pd.Series | pd.DataFrame) or is_nested(data):
         return data
-    index = data.index
+    if (index := without_arrow(data.index)) is not data.index:
+        data = data.set_axis(index)
     if (times := times_of(index)).hasnans:
         raise ValueError(
             f"Row {times.isna().argmax()} of {label} has no time stamp. Drop or mend it."
@@ -35,6 +36,23 @@ def in_time_order(data: Any, label: str) -> Any:
         twice = data.columns[data.columns.duplicated()][0]
         raise ValueError(f"{label} has the column {twice!r} more than once. Rename or drop one.")
     return data if is_sorted else data.sort_index()
+
+
+def is_nested(data: pd.Series | pd.DataFrame) -> bool:
+    """sktime's nested panels hold a series in each cell, and their index names the instances."""
+    return data.ndim == 2 and not data.empty and isinstance(data.iloc[0, 0], pd.Series)
+
+
+def without_arrow(index: Any) -> Any:
+    """Arrow stamps and dates as a ``DatetimeIndex``, since sktime refuses them."""
+    if isinstance(index, pd.MultiIndex):
+        level = without_arrow(index.levels[-1])
+        return index if level is index.levels[-1] else index.set_levels(level, level=-1)
+    if not (isinstance(getattr(index, "dtype", None), pd.ArrowDtype) and index.dtype.kind == "M"):
+        return index
+    zone = getattr(index.dtype.pyarrow_dtype, "tz", None)
+    stamps = pd.DatetimeIndex(index.array.__arrow_array__().to_numpy(), name=index.name)
+    return stamps if zone is None else stamps.tz_localize("UTC").tz_convert(zone)
 
 
 def times_of(index: pd.Index) -> pd.Index:
@@ -72,8 +90,7 @@ def numeric_targets(y: Any) -> Any:
         return converted(y)
     if not isinstance(y, pd.DataFrame) or y.empty or all(map(is_ready, set(y.dtypes))):
         return y
-    # sktime's nested panels hold a series in each cell.
-    return y if isinstance(y.iloc[0, 0], pd.Series) else y.apply(converted)
+    return y if is_nested(y) else y.apply(converted)
 
 
 def by_name(frame: pd.DataFrame, columns: pd.Index, label: str) -> pd.DataFrame:

@@ -14,7 +14,8 @@ from freeformer_forecast.darts.tables import refuse_infinite, require_values
 from freeformer_forecast.sktime import frames
 from freeformer_forecast.sktime.features import Features
 from freeformer_forecast.sktime.history import History, Rows, on_grid
-from freeformer_forecast.sktime.timeline import Timeline, find_timeline
+from freeformer_forecast.sktime.inference import find_timeline, require_same_frequency
+from freeformer_forecast.sktime.timeline import Timeline
 from freeformer_forecast.training.windows import Array, pad_rows
 
 Key = tuple[Hashable, ...]
@@ -37,7 +38,13 @@ class Panel:
     histories: dict[Key, History]
 
     @classmethod
-    def start(cls, y: pd.DataFrame, X: pd.DataFrame | None, features: Features) -> Self:
+    def start(
+        cls,
+        y: pd.DataFrame,
+        X: pd.DataFrame | None,
+        features: Features,
+        fitted: Timeline | None = None,
+    ) -> Self:
         check_variates(y.shape[1])
         if y.columns.map(str).has_duplicates:
             raise ValueError(f"Some columns of `y` have the same name as text: {list(y.columns)}.")
@@ -45,6 +52,8 @@ class Panel:
         longest = max((rows for _, rows in frames.instances(y.index)), key=lambda r: len(times[r]))
         level = y.index.levels[-1] if isinstance(y.index, pd.MultiIndex) else times
         timeline = find_timeline(times[longest], getattr(level, "freq", None))
+        if fitted is not None and fitted.utc_offset and timeline.utc_offset is not None:
+            timeline = replace(timeline, utc_offset=fitted.utc_offset)
         return cls(timeline, y.columns, features, tuple(y.index.names[:-1]), {}).merge(y, X)
 
     def _split(self, index: pd.Index, values: Array, name: str) -> dict[Key, Rows]:
@@ -53,7 +62,14 @@ class Panel:
                 f"`{name}` has {index.nlevels} index levels, and the fitted `y` had "
                 f"{len(self.level_names) + 1}. Keep the same levels."
             )
-        times = self.timeline.to_plain(frames.times_of(index), f"`{name}`")
+        stamps = frames.times_of(index)
+        try:
+            times = self.timeline.to_plain(stamps, f"`{name}`")
+        except ValueError:
+            # Once more by instance, to name the one at fault.
+            for key, rows in frames.instances(index):
+                self.timeline.to_plain(stamps[rows], frames.describe(name, key))
+            raise
         return {key: Rows(times[rows], values[rows]) for key, rows in frames.instances(index)}
 
     def _split_features(self, X: pd.DataFrame | None, *, may_omit_past: bool) -> dict[Key, Rows]:
@@ -62,7 +78,10 @@ class Panel:
         if self.features.columns.empty and not X.columns.empty:
             raise ValueError("The forecaster was trained without `X`. Leave it out.")
         encoded = self.features.encode(X, may_omit_past=may_omit_past)
-        return self._split(X.index, encoded, "X") if encoded.size else {}
+        index = X.index
+        if (is_closed := self.timeline.is_closed(frames.times_of(index))).any():
+            index, encoded = index[~is_closed], encoded[~is_closed]
+        return self._split(index, encoded, "X") if encoded.size else {}
 
     def merge(self, y: pd.DataFrame, X: pd.DataFrame | None) -> Self:
         """With new rows, which move their instances' cutoffs."""
@@ -71,11 +90,16 @@ class Panel:
         values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
         refuse_infinite(values, y.index, self.columns, "`y`")
         features, histories = self._split_features(X, may_omit_past=False), dict(self.histories)
-        for key, targets in self._split(y.index, values, "y").items():
+        instances = self._split(y.index, values, "y")
+        for key, targets in instances.items():
             label = frames.describe("y", key)
             history = History.merge(
                 histories.get(key), targets, features.get(key), self.timeline, label
             )
+            if key and key not in histories:
+                require_same_frequency(
+                    self.timeline, targets.times, history.targets.times, len(instances), label
+                )
             require_values(history.targets.values, self.columns, label)
             known = history.features
             if len(self.features.columns) and (known is None or known.times[-1] < targets.times[0]):
@@ -103,11 +127,11 @@ class Panel:
         wanted, timeline = fh.to_pandas(), self.timeline
         if fh.is_relative and pd.api.types.is_integer_dtype(wanted):
             check_count("fh", wanted[-1], most=MAX_FORECAST_STEPS)
+            timeline.require_step(fh.freq, "`fh`")
             return [wanted.to_numpy()] * len(self.histories)
         by_cutoff = {}
         for cutoff in {history.cutoff for history in self.histories.values()}:
-            start = timeline.cutoff(cutoff)[0]
-            stamps = pd.Index([start + delta for delta in wanted]) if fh.is_relative else wanted
+            stamps = timeline.after(cutoff, wanted) if fh.is_relative else wanted
             plain = timeline.to_plain(stamps, "`fh`").sort_values()
             grid = timeline.between(cutoff, plain[-1], len(plain), "`fh`")
             by_cutoff[cutoff] = timeline.rows_in(grid, plain, "`fh`")

@@ -1,22 +1,23 @@
 """Translate the user's time stamps to the regular, zoneless ones that Darts takes, and back."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any
+from zoneinfo import available_timezones
 
 import numpy as np
 import pandas as pd
-from darts.utils.utils import generate_index
 from pandas import offsets
 from pandas.tseries.frequencies import to_offset
 
+from freeformer_forecast.clock import Clock
+from freeformer_forecast.sktime.slots import Slots
 from freeformer_forecast.training.windows import Array
 
 # A grid with this many more rows than the data comes from a mistyped stamp.
 MAX_EMPTY_ROWS = 100_000
 MAX_EMPTY_SHARE = 20
-DAY = pd.Timedelta(days=1)
 
 
 def _kind(index: pd.Index) -> str:
@@ -44,7 +45,23 @@ class Timeline:
     step: Any
     """From one plain stamp to the next: an integer or a pandas offset."""
     utc_offset: pd.Timedelta | None = None
-    """Set if the steps are even in real time. They are otherwise even on the wall clock."""
+    """Set if the steps are even in real time. They are otherwise even on the wall clock.
+
+    It is zero, so that plain stamps are UTC, except in forecasters saved up to version 0.7.
+    """
+    time_of_day: pd.Timedelta | None = None
+    """The usual one on the wall clock, which a change of the clocks may skip."""
+    slots: Slots | None = None
+    """Set if no offset gives the stamps. The plain index then numbers them."""
+
+    @property
+    def zone_name(self) -> str | None:
+        """The zone as ``Clock`` takes it, if a clock needs one to read the plain stamps."""
+        if self._zone is None or self.slots is not None or self.utc_offset:
+            return None
+        if self.utc_offset is not None and pd.Timedelta(self.step) >= pd.Timedelta(days=1):
+            return None
+        return _name_of(self._zone)
 
     @property
     def _zone(self) -> tzinfo | None:
@@ -56,29 +73,90 @@ class Timeline:
             return index.to_timestamp()
         if self.utc_offset is not None:
             return index.tz_convert(None) + self.utc_offset
-        return index if self._zone is None else index.tz_convert(self._zone).tz_localize(None)
+        wall = self._on_wall(index)
+        if self.slots is None:
+            return wall
+        if (misses := ~self.slots.has(wall)).any():
+            raise self._off_grid(index[misses][0], label)
+        return self.slots.numbers(wall)
+
+    def _on_wall(self, index: Any) -> Any:
+        if self._zone is None:
+            return index
+        wall = index.tz_convert(self._zone).tz_localize(None)
+        if self.time_of_day is None:
+            return wall
+        usual = (wall.normalize() + self.time_of_day).as_unit(wall.unit)
+        is_usual = wall == usual
+        return wall if is_usual.all() else wall.where(self._in_zone(usual) != index, usual)
+
+    def _in_zone(self, wall: Any) -> Any:
+        first_of_two = np.ones(len(wall), dtype=bool)
+        return wall.tz_localize(self._zone, ambiguous=first_of_two, nonexistent="shift_forward")
+
+    def is_closed(self, index: Any) -> Array:
+        """Which of the user's stamps fall on a day, or in hours, that the timeline leaves out."""
+        if _kind(index) == _kind(self.like) and isinstance(index, pd.DatetimeIndex):
+            if self.slots is not None:
+                return ~self.slots.has(self._on_wall(index))
+            if isinstance(self.step, offsets.BusinessDay | offsets.BusinessHour):
+                codes, stamps = self._on_wall(index).factorize()
+                # pandas counts the moment of closing as open, so ask about the one after.
+                after = stamps + pd.Timedelta(
+                    seconds=isinstance(self.step, offsets.BusinessHour) * 1
+                )
+                return ~np.array([self.step.is_on_offset(stamp) for stamp in after], bool)[codes]
+        return np.zeros(len(index), dtype=bool)
 
     def from_plain(self, plain: Any) -> Any:
+        if self.slots is not None:
+            plain = self.slots.stamps(plain, self.like.unit)
         if isinstance(self.like, pd.PeriodIndex):
             plain = plain.to_period(self.like.freq)
         elif self.utc_offset is not None:
             plain = (plain - self.utc_offset).tz_localize("UTC").tz_convert(self._zone)
         elif self._zone is not None:
-            first_of_two = np.ones(len(plain), dtype=bool)
-            plain = plain.tz_localize(
-                self._zone, ambiguous=first_of_two, nonexistent="shift_forward"
-            )
+            plain = self._in_zone(plain)
         return plain.rename(self.like.name)
 
     def cutoff(self, plain_stamp: Any) -> pd.Index:
         """sktime's form of a cutoff: an index of one stamp, which carries the frequency."""
         index = self.from_plain(self.starting(plain_stamp, 1))
-        return pd.DatetimeIndex(index, freq=self.step) if self._zone is not None else index
+        if self._zone is not None and self.slots is None:
+            # pandas cannot check a frequency against a stamp that a change of the clocks repeats.
+            with suppress(ValueError):
+                return pd.DatetimeIndex(index, freq=self.step)
+        return index
+
+    def after(self, plain_stamp: Any, durations: Any) -> pd.Index:
+        """The user's stamps that much later, by the wall clock if the steps are even on it."""
+        start = self.cutoff(plain_stamp)
+        if self._zone is None or self.utc_offset is not None:
+            return pd.Index([start[0] + duration for duration in durations])
+        wall = self._on_wall(start)[0]
+        return self._in_zone(pd.Index([wall + duration for duration in durations]))
+
+    def require_step(self, name: str | None, label: str) -> None:
+        """Refuse a frequency, known by its name, whose steps are not this timeline's."""
+        if name is None or _kind(self.like) == "integers":
+            return
+        if name == getattr(self.step, "freqstr", None):
+            return
+        # sktime names frequencies now as offsets and now as periods, so they go by their clocks.
+        if (clock := Clock.of(_offset_named(name))) is None or clock != Clock.of(self.step):
+            raise ValueError(
+                f"{label} counts steps of {name}, and `y` has a step of {self.step_name}. Leave "
+                "out its `freq`, or give the time stamps to forecast."
+            )
 
     def starting(self, plain_stamp: Any, length: int) -> Any:
         if isinstance(self.step, int):
             return pd.RangeIndex(plain_stamp, plain_stamp + length * self.step, self.step)
-        return pd.date_range(plain_stamp, periods=length, freq=self.step, unit=plain_stamp.unit)
+        # pandas cannot make a range of one fiscal stamp.
+        periods = max(length, 2)
+        return pd.date_range(plain_stamp, periods=periods, freq=self.step, unit=plain_stamp.unit)[
+            :length
+        ]
 
     def between(self, first: Any, last: Any, rows_given: int, label: str) -> Any:
         """The grid from one plain stamp up to another."""
@@ -88,86 +166,55 @@ class Timeline:
             ends = self.from_plain(pd.Index([first, last]))
             raise ValueError(
                 f"{label} has {rows_given} rows between {ends[0]} and {ends[1]}, which leaves "
-                f"nearly every step of {self._step_name} empty. Check its first and last stamps."
+                f"nearly every step of {self.step_name} empty. Check its first and last stamps."
             )
-        return generate_index(start=first, end=last, freq=self.step)
+        if isinstance(self.step, int):
+            return pd.RangeIndex(first, last + 1, self.step)
+        return pd.date_range(first, last, freq=self.step, unit=first.unit)
 
     def rows_in(self, grid: Any, plain: Any, label: str) -> Array:
         """Where each plain stamp is in ``grid``."""
-        rows, misses = _locate(grid, plain)
+        rows, misses = locate(grid, plain)
         if misses.any():
-            raise ValueError(
-                f"{label} has the stamp {self.from_plain(plain[misses][:1])[0]}, which is off its "
-                f"regular grid with a step of {self._step_name}. Resample it first."
-            )
+            raise self._off_grid(self.from_plain(plain[misses][:1])[0], label)
         return rows
 
+    def _off_grid(self, stamp: Any, label: str) -> ValueError:
+        return ValueError(
+            f"{label} has the stamp {stamp}, which is off its regular grid with a step of "
+            f"{self.step_name}. Resample it first, or fit on an index whose `freq` includes it."
+        )
+
     @property
-    def _step_name(self) -> str:
-        return str(getattr(self.step, "freqstr", self.step))
+    def step_name(self) -> str:
+        if self.slots is not None:
+            return f"{len(self.slots.times)} fixed times a week"
+        name = str(getattr(self.step, "freqstr", self.step))
+        return f"{name} ({self.step.weekmask})" if getattr(self.step, "weekmask", None) else name
 
 
-def _locate(grid: Any, plain: Any) -> tuple[Array, Array]:
+def _offset_named(name: str) -> offsets.BaseOffset | None:
+    for is_period in (False, True):
+        with suppress(ValueError):
+            return to_offset(name, is_period=is_period)
+    return None
+
+
+def _name_of(zone: tzinfo) -> str | None:
+    """From a zone of zoneinfo, pytz, dateutil or datetime."""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return name
+    if path := getattr(zone, "_filename", None):
+        name = path.rpartition("zoneinfo/")[2]
+        return name if name in available_timezones() else None
+    if (shift := zone.utcoffset(None)) is None:
+        return None
+    minutes = round(shift.total_seconds() / 60)
+    return "{}{:02}:{:02}".format("-" if minutes < 0 else "+", *divmod(abs(minutes), 60))
+
+
+def locate(grid: Any, plain: Any) -> tuple[Array, Array]:
+    """Where each plain stamp is in ``grid``, and which are not on it."""
     ours, theirs = np.asarray(grid), np.asarray(plain)
     rows = np.searchsorted(ours, theirs).clip(max=len(ours) - 1)
     return rows, ours[rows] != theirs if len(ours) else np.ones(len(theirs), dtype=bool)
-
-
-def _commonest(gaps: Array) -> Any:
-    values, counts = np.unique(gaps, return_counts=True)
-    return values[counts.argmax()]
-
-
-def _with_step(index: pd.DatetimeIndex, step: offsets.BaseOffset) -> Timeline:
-    timeline = Timeline(index[:0], step)
-    if index.tz is None or not isinstance(step, offsets.Tick):
-        return timeline
-    return replace(timeline, utc_offset=pd.Timedelta(index[0].utcoffset()))
-
-
-def _likely_steps(index: pd.DatetimeIndex) -> Iterator[offsets.BaseOffset]:
-    """Steps that could have made an index with rows missing, the coarsest first."""
-    wall = index.tz_localize(None)
-    gap = pd.Timedelta(_commonest(np.diff(wall.values)))
-    if gap >= 28 * DAY:
-        months = int(_commonest(np.diff(wall.year * 12 + wall.month))) or 1
-        for kind in (offsets.MonthEnd, offsets.MonthBegin, offsets.BMonthEnd, offsets.BMonthBegin):
-            yield kind(months)
-        yield pd.DateOffset(months=months)
-    if gap == DAY and wall[-1] - wall[0] >= 7 * DAY:
-        yield offsets.BusinessDay()
-    if gap >= DAY and not gap % DAY:
-        yield offsets.Day(gap.days)
-    yield to_offset(f"{pd.Timedelta(_commonest(np.diff(index.values))).value}ns")
-
-
-def find_timeline(index: Any, known_step: offsets.BaseOffset | None = None) -> Timeline:
-    """The timeline of a sorted index with no duplicates, which may have rows missing."""
-    if isinstance(index, pd.PeriodIndex):
-        starts = pd.period_range(index[0], periods=12).to_timestamp()
-        return Timeline(index[:0], to_offset(pd.infer_freq(starts)))
-    if not isinstance(index, pd.DatetimeIndex):
-        step = int(_commonest(np.diff(index))) if len(index) > 1 else getattr(index, "step", 1)
-        return Timeline(index[:0], step)
-    if step := index.freq or known_step or (len(index) > 2 and pd.infer_freq(index)):
-        return _with_step(index, to_offset(step))
-    if len(index) < 2:
-        raise ValueError("One time stamp does not tell the frequency. Set `y.index.freq`.")
-    misses: dict[tuple[int, int], Timeline] = {}
-    for step in _likely_steps(index):
-        timeline = _with_step(index, _tidy(step))
-        plain = timeline.to_plain(index, "`y`")
-        grid = timeline.between(plain[0], plain[-1], len(plain), "`y`")
-        misses[int(_locate(grid, plain)[1].sum()), len(misses)] = timeline
-        if not min(misses)[0]:
-            break
-    # If none fits, the nearest one names the irregular stamp when the rows are placed.
-    return misses[min(misses)]
-
-
-def _tidy(step: offsets.BaseOffset) -> offsets.BaseOffset:
-    """A tick in its largest whole unit."""
-    if not isinstance(step, offsets.Tick):
-        return step
-    hours, rest = divmod(pd.Timedelta(step), pd.Timedelta(hours=1))
-    return to_offset(pd.Timedelta(step)) if rest else offsets.Hour(hours)
