@@ -14,15 +14,18 @@ MAX_VARIATES = 5_000
 MAX_LOOKBACK = 4_096
 MAX_HORIZON = 20_000
 MAX_FORECAST_STEPS = 1_000_000
-
-# Wider data has few windows in a batch, and often few days in all.
-NARROW_VARIATES = 48
+# With neither length given.
+DEFAULT_HORIZON = 24
 
 POLYNOMIAL_BASES = ("legendre", "chebyshev", "laguerre")
 WAVELET_FAMILIES = ("haar", "db", "sym", "coif", "dmey")
 ATTENTIONS = ("enhanced", "softmax")
 BRANCHES = ("separate", "shared", "joint")
 RECIPES = ("auto", "paper")
+EFFORTS = ("quick", "standard", "thorough")
+POINTS = ("median", "mean")
+
+Bounds = str | tuple[float | None, float | None] | None
 
 PAPER: dict[str, Any] = {
     "d_model": 512,
@@ -32,6 +35,8 @@ PAPER: dict[str, Any] = {
     "embed_size": 16,
     "dropout": 0.2,
     "additions": False,
+    "pretrained": False,
+    "bounds": None,
     "calendar": False,
     "recipe": "paper",
     "n_epochs": 30,
@@ -76,7 +81,21 @@ def check_heads(d_model: int, n_heads: int) -> None:
         )
 
 
-def _check_basis(basis: str | ArrayLike, lookback: int) -> None:
+def _checked_bounds(bounds: Any) -> Bounds:
+    if bounds is None or (isinstance(bounds, str) and bounds == "auto"):
+        return bounds
+    is_pair = isinstance(bounds, tuple | list | np.ndarray) and len(bounds) == 2
+    if is_pair and all(limit is None or isinstance(limit, Real) for limit in bounds):
+        low, high = (None if limit is None else float(limit) for limit in bounds)
+        if (-np.inf if low is None else low) < (np.inf if high is None else high):
+            return low, high
+    raise ValueError(
+        "`bounds` must be 'auto', None, or a lower and a higher limit such as (0, 100) or "
+        f"(0, None). Got {bounds!r}."
+    )
+
+
+def _check_basis(basis: str | ArrayLike, lookback: int | None) -> None:
     if isinstance(basis, str):
         wavelets = [name for family in WAVELET_FAMILIES for name in pywt.wavelist(family)]
         if basis not in ("fourier", *POLYNOMIAL_BASES, *wavelets):
@@ -86,6 +105,8 @@ def _check_basis(basis: str | ArrayLike, lookback: int) -> None:
                 "invertible matrix."
             )
         return
+    if lookback is None:
+        raise ValueError("A `basis` matrix needs an `input_chunk_length` of its own size.")
     matrix = np.asarray(basis)
     if matrix.shape != (lookback, lookback) or matrix.dtype.kind not in "fiub":
         raise ValueError(
@@ -117,7 +138,7 @@ class _Config:
 class NetworkConfig(_Config):
     """The network's size and form. docs/reference.md describes each field."""
 
-    input_chunk_length: int
+    input_chunk_length: int | None = None
     output_chunk_length: int | None = None
     d_model: int = 32
     n_heads: int = 2
@@ -129,9 +150,13 @@ class NetworkConfig(_Config):
     attention: str = "enhanced"
     branches: str = "separate"
     additions: bool = True
+    pretrained: bool = True
+    point: str = "median"
+    bounds: Bounds = "auto"
 
     def __post_init__(self) -> None:
-        self._check_counts("input_chunk_length", most=MAX_LOOKBACK)
+        if self.input_chunk_length is not None:
+            self._check_counts("input_chunk_length", most=MAX_LOOKBACK)
         self._check_counts("d_model", "n_heads", "n_layers", "embed_size")
         if self.output_chunk_length is not None:
             self._check_counts("output_chunk_length", most=MAX_HORIZON)
@@ -145,14 +170,15 @@ class NetworkConfig(_Config):
         check_choice("attention", self.attention, ATTENTIONS)
         check_choice("branches", self.branches, BRANCHES)
         check_choice("additions", self.additions, (True, False))
+        check_choice("pretrained", self.pretrained, (True, False))
+        check_choice("point", self.point, POINTS)
+        object.__setattr__(self, "bounds", _checked_bounds(self.bounds))
 
     @property
     def horizon(self) -> int:
-        return self.output_chunk_length or max(1, self.input_chunk_length // 4)
-
-    @property
-    def head_width(self) -> int:
-        return max(128, self.d_model)
+        if self.output_chunk_length is None and self.input_chunk_length is not None:
+            return max(1, self.input_chunk_length // 4)
+        return self.output_chunk_length or DEFAULT_HORIZON
 
 
 @dataclass(frozen=True)
@@ -161,6 +187,7 @@ class TrainingConfig(_Config):
 
     n_epochs: int | None = None
     batch_size: int | None = None
+    effort: str = "standard"
     recipe: str = "auto"
     calendar: bool = True
     torch_compile: bool = False
@@ -168,6 +195,7 @@ class TrainingConfig(_Config):
     def __post_init__(self) -> None:
         given = [name for name in ("n_epochs", "batch_size") if getattr(self, name) is not None]
         self._check_counts(*given)
+        check_choice("effort", self.effort, EFFORTS)
         check_choice("recipe", self.recipe, RECIPES)
         check_choice("calendar", self.calendar, (True, False))
         check_choice("torch_compile", self.torch_compile, (True, False))

@@ -1,5 +1,7 @@
 """Enhanced attention: softmax attention plus a learned positive matrix, rows scaled to sum to 1."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -12,6 +14,38 @@ from freeformer_forecast.nn.products import Linear, linear
 MAX_UNFUSED_WEIGHTS = 2**25
 # Up to here, a product for each sequence is cheaper than one for all, which has to copy the values.
 FEW_TOKENS = 64
+
+
+class Links(NamedTuple):
+    """A sparse S, as each token's few neighbours. Both fields are (batch, tokens, links)."""
+
+    positions: Tensor
+    weights: Tensor
+
+    def pick(self, values: Tensor) -> Tensor:
+        """The neighbours' rows of (batch, tokens, width): (batch, tokens, links, width)."""
+        rows = self.positions.expand(values.shape[0], -1, -1).flatten(1).unsqueeze(-1)
+        picked = values.gather(1, rows.expand(-1, -1, values.shape[-1]))
+        return picked.unflatten(1, self.positions.shape[1:])
+
+    def enhance(self, attended: Tensor, values: Tensor) -> Tensor:
+        """(A V + S V) / (1 + S 1)."""
+        mixed = (self.pick(values) * self.weights.unsqueeze(-1)).sum(-2)
+        return (attended + mixed) / (1 + self.weights.sum(-1, keepdim=True))
+
+    def matrix(self) -> Tensor:
+        """S itself: (batch, tokens, tokens)."""
+        square = self.weights.new_zeros(*self.weights.shape[:2], self.weights.shape[1])
+        return square.scatter_add(-1, self.positions, self.weights)
+
+
+class Tokens(NamedTuple):
+    """What the attention layers are told about a batch's tokens."""
+
+    ids: Tensor | None = None
+    """(batch or 1, tokens): each one's row of a dense B, or -1 if it has none. None for all."""
+    links: Links | None = None
+    """S, for layers that have no B of their own."""
 
 
 class LearnedTerm(nn.Module):
@@ -32,10 +66,15 @@ class LearnedTerm(nn.Module):
                 f"{n_tokens}. It learns a weight for each pair of tokens, so the count is fixed."
             )
 
-    def matrix(self, n_tokens: int, allowed: Tensor | None = None) -> Tensor:
-        """S, with zeros where the boolean mask ``allowed`` is False."""
-        self.check_count(n_tokens)
+    def matrix(
+        self, n_tokens: int, allowed: Tensor | None = None, ids: Tensor | None = None
+    ) -> Tensor:
+        """S, with zeros where the boolean mask ``allowed`` is False. For ``ids``, see `Tokens`."""
         learned = F.softplus(self.logits)
+        if ids is None:
+            self.check_count(n_tokens)
+        else:
+            learned = F.pad(learned, (0, 1, 0, 1))[ids.unsqueeze(-1), ids.unsqueeze(-2)]
         return learned if allowed is None else learned * allowed
 
     def forward(
@@ -44,12 +83,13 @@ class LearnedTerm(nn.Module):
         values: Tensor,
         allowed: Tensor | None = None,
         projection: Tensor | None = None,
+        ids: Tensor | None = None,
     ) -> Tensor:
         """Turn ``attended`` = A V into the enhanced output. Both are (..., tokens, width).
 
         With a ``projection``, V is ``values @ projection.T``, and S mixes the narrower ``values``.
         """
-        learned = self.matrix(values.shape[-2], allowed)
+        learned = self.matrix(values.shape[-2], allowed, ids)
         share = 1 / (1 + learned.sum(-1, keepdim=True))
         learned = learned * share
         if values.shape[-2] <= FEW_TOKENS or learned.ndim > 2:
@@ -104,9 +144,11 @@ class EnhancedAttention(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map (batch, tokens, d_model) to the same shape."""
-        return self.attend(self.qkv(tokens))
+        return self.attend(self.qkv(tokens), Tokens())
 
-    def attend(self, qkv: Tensor, factors: tuple[Tensor, Tensor] | None = None) -> Tensor:
+    def attend(
+        self, qkv: Tensor, about: Tokens, factors: tuple[Tensor, Tensor] | None = None
+    ) -> Tensor:
         """The output, from tokens already projected to (batch, tokens, 3 d_model).
 
         ``factors`` are narrow inputs and the weight that maps them to the values, if there are any.
@@ -120,7 +162,9 @@ class EnhancedAttention(nn.Module):
             attended = merge_heads(F.scaled_dot_product_attention(queries, keys, values))
         if self.learned is not None:
             source, projection = factors or (parts[2], None)
-            attended = self.learned(attended, source, projection=projection)
+            attended = self.learned(attended, source, projection=projection, ids=about.ids)
+        elif about.links is not None:
+            attended = about.links.enhance(attended, parts[2])
         return self.out(attended)
 
     def softmax_weights(self, qkv: Tensor) -> Tensor:

@@ -1,169 +1,87 @@
-"""Covariates. Each is projected step by step, so none costs a token of attention."""
-
-from typing import NamedTuple
+"""Covariates: their scaling, and the effect of those that are known in advance."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from freeformer_forecast.nn.analogues import Analogues
-from freeformer_forecast.nn.dropout import Dropout
-from freeformer_forecast.nn.gates import Gate
-from freeformer_forecast.nn.normalisation import Drift, Standardiser, fill_gaps, observed_mask
-from freeformer_forecast.nn.products import Linear
-
-STEP_WIDTH = 32
-MAX_DRIVERS = 4
+from freeformer_forecast.nn.gaps import fill_gaps
+from freeformer_forecast.tuning import Tuning
 
 
-def zero_linear(n_inputs: int, n_outputs: int) -> Linear:
-    """A linear map that starts with no effect."""
-    layer = Linear(n_inputs, n_outputs, bias=False)
-    nn.init.zeros_(layer.weight)
-    return layer
+class Standardiser(nn.Module):
+    """Z-scores covariates with their training statistics, since a window may hold no event."""
 
+    mean: Tensor
+    inverse_deviation: Tensor
 
-def _without_gaps(values: Tensor, *, causal: bool) -> Tensor:
-    observed = observed_mask(values)
-    return values if observed is None else fill_gaps(values.mT, observed.mT, causal=causal).mT
-
-
-class StaticCovariates(nn.Module):
-    """Maps (batch, 1 or variates, columns) to a context for the tokens and the head."""
-
-    def __init__(self, n_columns: int, context_width: int) -> None:
+    def __init__(self, n_columns: int, limit: float) -> None:
         super().__init__()
-        self.standardise = Standardiser(n_columns)
-        self.embed = nn.Linear(n_columns, STEP_WIDTH)
-        self.context = zero_linear(STEP_WIDTH, context_width)
+        self.limit = limit
+        self.register_buffer("mean", torch.zeros(n_columns, dtype=torch.float64))
+        self.register_buffer("inverse_deviation", torch.ones(n_columns, dtype=torch.float64))
 
     def forward(self, values: Tensor) -> Tensor:
-        scores = self.standardise(values, self.embed.weight.dtype)
-        return self.context(F.gelu(self.embed(scores.where(~scores.isnan(), 0))))
+        """Standardise (..., columns), keeping NaN."""
+        scores = (values.double() - self.mean) * self.inverse_deviation
+        return scores.float().clamp(-self.limit, self.limit)
 
 
-class PastCovariates(nn.Module):
-    """Mixes the columns into a few drivers, whose past gives a context and a lagged effect."""
+class CovariateModel(nn.Module):
+    """Maps each step's future covariates to a basis, whose weights each column holds.
 
-    def __init__(
-        self, n_columns: int, n_variates: int, lookback: int, horizon: int, context_width: int
-    ) -> None:
-        super().__init__()
-        n_drivers = min(n_columns, MAX_DRIVERS)
-        self.standardise = Standardiser(n_columns)
-        self.drift = Drift(n_columns, lookback)
-        self.drivers = nn.Linear(n_columns, n_drivers, bias=False)
-        nn.init.orthogonal_(self.drivers.weight)
-        self.summary = nn.Linear(n_drivers * lookback, STEP_WIDTH)
-        self.context = zero_linear(STEP_WIDTH, context_width)
-        self.lags = nn.Parameter(torch.zeros(n_drivers, lookback, horizon))
-        self.loadings = nn.Parameter(torch.full((n_variates, n_drivers), 1 / n_drivers))
-
-    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The context (batch, 1, width) and the effect (batch, variates, horizon)."""
-        scores = _without_gaps(self.standardise(values, self.lags.dtype), causal=False)
-        drivers = self.drivers(self.drift(scores)).mT
-        context = self.context(F.gelu(self.summary(drivers.flatten(1)))).unsqueeze(1)
-        # The forecast is relative to the window's mean, so the drivers are too.
-        lagged = (drivers - drivers.mean(-1, keepdim=True)).transpose(0, 1) @ self.lags
-        return context, self.loadings @ lagged.transpose(0, 1)
-
-
-class StepFeatures(NamedTuple):
-    """What the known covariates say: features (batch, time, width), and their usual effect."""
-
-    past: Tensor
-    future: Tensor
-    effects: tuple[Tensor, Tensor]
-    """On the look-back and on the horizon: (batch, variates, time)."""
-
-
-class FutureCovariates(nn.Module):
-    """A small network for each step, over that step's covariates and its place in the calendar.
-
-    A step sees no covariate from a later step, so asking for more steps never changes the earlier
-    ones. The features act in three ways: through a fixed effect for each variate, through gates
-    that each window sets, which add to the forecast and scale it, and by finding analogues.
+    The basis is the covariates themselves, for exact linear effects, an MLP's hidden layer and
+    a constant. A step sees no later covariate. `training.effects` fits it, so it has only buffers.
     """
 
-    probes: Tensor
+    used: Tensor
+    limits: Tensor
+    first: Tensor
+    second: Tensor
 
-    def __init__(
-        self,
-        n_columns: int,
-        n_variates: int,
-        lookback: int,
-        head_width: int,
-        n_outputs: int,
-        n_calendar_features: int,
-        dropout: float,
-    ) -> None:
+    def __init__(self, n_columns: int, n_waves: int, lookback: int, tuning: Tuning) -> None:
         super().__init__()
-        self.lookback = lookback
-        mean_and_last = torch.zeros(2, lookback)
-        mean_and_last[0], mean_and_last[1, -1] = 1 / lookback, 1
-        self.register_buffer("probes", mean_and_last, False)
-        self.standardise = Standardiser(n_columns)
-        self.drift = Drift(n_columns, lookback)
-        # A step sees its own covariates, those of the step before, and those at the origin.
-        self.embed = nn.Linear(3 * n_columns + n_calendar_features, STEP_WIDTH)
-        columns, waves = self.embed.weight.tensor_split([3 * n_columns], 1)
-        nn.init.uniform_(columns, -(n_columns**-0.5), n_columns**-0.5)
-        if n_calendar_features:
-            nn.init.normal_(waves, std=n_calendar_features**-0.5)
-        self.deepen = nn.Linear(STEP_WIDTH, STEP_WIDTH)
-        self.effect = zero_linear(STEP_WIDTH, n_variates)
-        self.context = zero_linear(3 * STEP_WIDTH, head_width)
-        self.gates = Gate(head_width + STEP_WIDTH, (n_outputs + 1) * STEP_WIDTH, bias=False)
-        self.analogues = Analogues(STEP_WIDTH, lookback, head_width)
-        self.dropout = Dropout(dropout)
-
-    def scores(self, values: Tensor) -> Tensor:
-        """Standardise (batch, look-back + horizon, columns), and bridge the gaps."""
-        scores = self.standardise(values, self.embed.weight.dtype)
-        return self.drift(_without_gaps(scores, causal=True))
-
-    def forward(self, scores: Tensor, waves: Tensor | None) -> StepFeatures:
-        """Encode the scores, with the calendar's waves if it has any."""
-        previous = torch.cat([scores[:, :1], scores[:, :-1]], 1)
-        origin = scores[:, self.lookback - 1 : self.lookback].expand_as(scores)
-        inputs = [scores, previous, origin] + ([] if waves is None else [waves])
-        past, future = (
-            self._encode(torch.cat([x[:, steps] for x in inputs], -1))
-            for steps in (slice(self.lookback), slice(self.lookback, None))
+        count, width = min(n_columns, tuning.max_covariates), tuning.covariate_width
+        self.spans = [min(span, lookback // 2 + 1) for span in tuning.covariate_spans]
+        self.n_linear, self.n_basis = 2 * count, 2 * count + width + 1
+        self.standardise = Standardiser(count, tuning.covariate_limit)
+        self.register_buffer("used", torch.arange(count))
+        self.register_buffer(
+            "limits", torch.tensor([[-1.0], [1.0]], dtype=torch.float32).repeat(1, count) * 1e3
         )
-        if self.training:
-            # A window loses the same features at every step, so its steps stay comparable.
-            kept = self.dropout(torch.ones_like(past[:, :1]))
-            past, future = past * kept, future * kept
-        effect = self.effect.weight
-        return StepFeatures(past, future, ((past @ effect.mT).mT, (future @ effect.mT).mT))
+        n_inputs = (2 + len(self.spans)) * count + n_waves
+        for name, size in (("first", n_inputs), ("second", width)):
+            # The last row is the bias.
+            weight = torch.randn(size + 1, width, dtype=torch.float32) / (size + 1) ** 0.5
+            self.register_buffer(name, weight)
 
-    def _encode(self, inputs: Tensor) -> Tensor:
-        steps = F.gelu(self.embed(inputs.flatten(0, 1)))
-        return (steps + F.gelu(self.deepen(steps))).view(*inputs.shape[:2], STEP_WIDTH)
+    def features(self, values: Tensor, waves: Tensor) -> tuple[Tensor, Tensor]:
+        """The linear terms and the MLP's inputs, from (batch, time, columns) and the waves."""
+        scores = self.standardise(values.index_select(-1, self.used)).mT
+        observed = ~scores.isnan()
+        scores = fill_gaps(scores, observed) * (observed.long().cumsum(-1) > 0)
+        # The MLP knows nothing outside the training range. The linear terms extrapolate.
+        inside = scores.clamp(self.limits[0].unsqueeze(-1), self.limits[1].unsqueeze(-1))
+        means = [_trailing_mean(inside, span) for span in self.spans]
+        linear = torch.cat([scores, _before(scores)], 1).mT
+        return linear, torch.cat([inside, _before(inside), *means, waves.mT], 1).mT
 
-    def summarise(self, window: Tensor, features: StepFeatures) -> tuple[Tensor, Tensor]:
-        """How the window moved with each feature, and a context for the head."""
-        # One product also gives the features' mean and last values.
-        probes = self.probes.expand(window.shape[0], -1, -1)
-        products = torch.cat([window / self.lookback, probes], 1) @ features.past
-        response, mean, last = products.split([window.shape[1], 1, 1], 1)
-        summary = torch.cat([response, mean.expand_as(response), last.expand_as(response)], -1)
-        return response, self.context(summary)
+    def forward(self, values: Tensor, waves: Tensor) -> Tensor:
+        """(batch, time, basis)."""
+        linear, inputs = self.features(values, waves)
+        hidden = hidden_layer(inputs, self.first, self.second)
+        return F.pad(torch.cat([linear.to(hidden), hidden], -1), (0, 1), value=1)
 
-    def adjust(
-        self,
-        outputs: Tensor,
-        hidden: Tensor,
-        response: Tensor,
-        residual: Tensor,
-        features: StepFeatures,
-    ) -> Tensor:
-        """Apply the gates and the analogues to ``outputs`` (batch, variates, outputs, horizon)."""
-        gates = self.gates(torch.cat([hidden, response], -1))
-        by_step = gates.reshape(gates.shape[0], -1, STEP_WIDTH) @ features.future.mT
-        by_step = by_step.unflatten(1, (outputs.shape[1], -1))
-        borrowed = self.analogues(features.past, features.future, residual, hidden)
-        center = outputs[:, :, :1] * (1 + by_step[:, :, -1:]) + borrowed.unsqueeze(2)
-        return torch.cat([center, outputs[:, :, 1:]], 2) + by_step[:, :, :-1]
+
+def hidden_layer(inputs: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    hidden = F.silu(F.linear(inputs.to(first.dtype), first[:-1].T, first[-1]))
+    return F.silu(F.linear(hidden, second[:-1].T, second[-1])) + hidden
+
+
+def _before(values: Tensor) -> Tensor:
+    return torch.cat([values[..., :1], values[..., :-1]], -1)
+
+
+def _trailing_mean(values: Tensor, span: int) -> Tensor:
+    sums = F.pad(values.double().cumsum(-1), (span, 0))
+    counts = torch.arange(1, values.shape[-1] + 1, device=values.device).clamp(max=span)
+    return ((sums[..., span:] - sums[..., :-span]) / counts).to(values.dtype)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from freeformer_forecast.config import NARROW_VARIATES, NetworkConfig
-from freeformer_forecast.nn.attention import FEW_TOKENS, EnhancedAttention
+from freeformer_forecast.config import NetworkConfig
+from freeformer_forecast.nn.attention import FEW_TOKENS, EnhancedAttention, Tokens
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.products import Linear, linear
 
@@ -28,21 +28,23 @@ class Block(nn.Module):
     def __init__(self, n_variates: int, config: NetworkConfig) -> None:
         super().__init__()
         width, inner = config.d_model, config.d_ff or config.d_model
-        self.attention = EnhancedAttention(n_variates, width, config.n_heads, config.attention)
+        # With the additions, B is sparse and comes with each batch.
+        dense = "softmax" if config.additions else config.attention
+        self.attention = EnhancedAttention(n_variates, width, config.n_heads, dense)
         self.attention_norm = nn.LayerNorm(width)
         self.up = Linear(width, inner)
         self.down = Linear(inner, width)
         self.feed_forward_norm = nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
-        # Many variates together tell which day it is, and the network would learn days by heart.
-        self.isolation = Dropout(min(0.5, 5 * config.dropout)) if config.additions else None
 
     def forward(
-        self, tokens: Tensor, qkv: Tensor, factors: tuple[Tensor, Tensor] | None = None
+        self,
+        tokens: Tensor,
+        qkv: Tensor,
+        about: Tokens,
+        factors: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
-        attended = self.dropout(self.attention.attend(qkv, factors))
-        if self.training and self.isolation is not None and tokens.shape[1] > NARROW_VARIATES:
-            attended = attended * self.isolation(torch.ones_like(attended[..., :1]))
+        attended = self.dropout(self.attention.attend(qkv, about, factors))
         tokens = self.attention_norm(tokens + attended)
         inner = self.dropout(F.gelu(self.up(tokens)))
         return self.feed_forward_norm(tokens + self.dropout(self.down(inner)))
@@ -63,9 +65,7 @@ class Encoder(nn.Module):
         self.norm = nn.LayerNorm(config.d_model)
         self.restore = Linear(config.d_model, extended)
 
-    def forward(
-        self, window: Tensor, analysis: Tensor, extension: Tensor, context: Tensor | None
-    ) -> Tensor:
+    def forward(self, window: Tensor, analysis: Tensor, extension: Tensor, about: Tokens) -> Tensor:
         """Map (batch, variates, time) to (batch, variates, d_model)."""
         # The extension has rank one and the transform is linear, so it folds into the projection.
         embed = extension @ self.embed.weight.unflatten(1, (len(extension), -1))
@@ -83,10 +83,8 @@ class Encoder(nn.Module):
         else:
             tokens = chain(window, analysis, embed, self.embed.bias)
             qkv = first(tokens)
-        if context is not None:
-            tokens = tokens + context
         first_block, *others = self.blocks
-        tokens = first_block(tokens, qkv, factors)
+        tokens = first_block(tokens, qkv, about, factors)
         for block in others:
-            tokens = block(tokens, block.get_submodule("attention.qkv")(tokens))
+            tokens = block(tokens, block.get_submodule("attention.qkv")(tokens), about)
         return self.norm(tokens)

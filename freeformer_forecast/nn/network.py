@@ -1,57 +1,78 @@
 """The whole network."""
 
-from typing import Any
+from dataclasses import asdict, fields
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from safetensors.torch import load
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from freeformer_forecast.config import NetworkConfig, check_variates
+from freeformer_forecast.config import Bounds, NetworkConfig, check_count, check_variates
+from freeformer_forecast.nn.attention import Tokens
 from freeformer_forecast.nn.calendar import Calendar, Cycles
-from freeformer_forecast.nn.covariates import (
-    FutureCovariates,
-    PastCovariates,
-    StaticCovariates,
-    zero_linear,
-)
+from freeformer_forecast.nn.calibration import Calibration
+from freeformer_forecast.nn.columns import Columns, ColumnTable
+from freeformer_forecast.nn.context import Absent, Context, Gates, silent
+from freeformer_forecast.nn.covariates import Standardiser
+from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
 from freeformer_forecast.nn.dropout import Dropout
-from freeformer_forecast.nn.effects import Known, count_terms
-from freeformer_forecast.nn.gates import Gate
-from freeformer_forecast.nn.hedge import Hedge, pulled
-from freeformer_forecast.nn.normalisation import Frame, WindowNorm, fill_gaps
+from freeformer_forecast.nn.exogenous import Exogenous, Known
+from freeformer_forecast.nn.features import Describer, compress, cosine
+from freeformer_forecast.nn.forecast import Forecast, Spread
+from freeformer_forecast.nn.gaps import fill_gaps, masked_mean
+from freeformer_forecast.nn.inputs import Inputs
+from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.nn.outputs import Output
-from freeformer_forecast.nn.products import Linear, linear
+from freeformer_forecast.nn.published import Activation, DenseHead
+from freeformer_forecast.nn.scaling import PublishedNorm, RobustNorm, Window
 from freeformer_forecast.nn.spectral import SpectralMixer
-from freeformer_forecast.nn.start import Start
+from freeformer_forecast.tuning import Tuning
 
-# Adam moves every weight at about one pace, and a cycle has much further to go than the others.
-CYCLE_GAIN = 10.0
-# A shorter window says too little about how strong its cycles are.
-GATED_LOOKBACK = 24
+
+@cache
+def starting_weights() -> dict[str, Tensor]:
+    return load(files(__package__).joinpath("pretrained.safetensors").read_bytes())
 
 
 class FreEformer(nn.Module):
     """A Transformer over each variate's spectrum: (batch, look-back, variates) to the horizon.
 
     It takes raw values at any scale, with NaN for missing ones, and answers in the same units.
-    docs/reference.md describes the size and form parameters, which the estimators share.
+    `freeformer_forecast.training.fit_arrays` builds one for your data and fits it.
 
     Parameters
     ----------
     n_variates
         Columns to forecast.
+    input_chunk_length, output_chunk_length
+        Steps to look back, and to forecast. The second defaults to a quarter of the first.
+    d_model, n_heads, n_layers, d_ff, embed_size, dropout
+        The spectral encoders' token width, heads, blocks, feed-forward width, extension length
+        and dropout rate.
+    basis, attention, branches, additions, pretrained, point, bounds
+        As in `FreEformerModel`.
     n_past_covariates, n_future_covariates, n_static_covariates
         Columns of each kind of covariate.
     output_chunk_shift
         Steps between the window's end and the forecast's start.
+    periods
+        A short and a long period in steps, such as (24, 168), whose repeats the decoder weighs.
     cycles
         Calendar cycles to learn. ``forward`` then takes each window's ``position``.
     learn_gaps
-        Also learn from where the window's gaps are. Gaps are bridged either way.
+        Tell the network where all of the spectrum's gaps are, and not only the latest.
     output
         Quantiles or a distribution from ``freeformer_forecast.nn.outputs``, in place of a point.
+    tuning
+        The hand-set numbers.
     """
+
+    steps: Tensor
+    shares: Tensor
 
     def __init__(
         self,
@@ -69,247 +90,280 @@ class FreEformer(nn.Module):
         attention: str = NetworkConfig.attention,
         branches: str = NetworkConfig.branches,
         additions: bool = NetworkConfig.additions,
+        pretrained: bool = NetworkConfig.pretrained,
+        point: str = NetworkConfig.point,
+        bounds: Bounds = NetworkConfig.bounds,
         n_past_covariates: int = 0,
         n_future_covariates: int = 0,
         n_static_covariates: int = 0,
         output_chunk_shift: int = 0,
+        periods: tuple[int, ...] = (),
         cycles: Cycles | None = None,
         learn_gaps: bool = False,
         output: Output | None = None,
+        tuning: Tuning | None = None,
     ) -> None:
         super().__init__()
         self.config = config = NetworkConfig.pick(locals())
+        self.tuning = tuning = tuning or Tuning()
         self.n_variates = n_variates = check_variates(n_variates)
-        self.lookback = lookback = config.input_chunk_length
-        self.horizon = horizon = config.horizon
-        self.cycles = cycles
-        self.hedge = Hedge()
-        self.output = output or Output()
-        n_outputs, context_width = self.output.n_parameters, d_model + config.head_width
+        self.lookback = lookback = check_count("input_chunk_length", input_chunk_length)
+        self.horizon, self.shift = config.horizon, output_chunk_shift
+        self.n_covariates = (n_past_covariates, n_future_covariates, n_static_covariates)
+        self.periods = (*(period for period in periods if 1 < period <= lookback), 1, 1)[:2]
+        self.cycles, self.learn_gaps, self.output = cycles, learn_gaps, output or Output()
+        self.calendar = Calendar(cycles.frequencies if cycles else ())
+        steps = output_chunk_shift + torch.arange(1, self.horizon + 1)
+        self.register_buffer("steps", steps, False)
+        self.register_buffer("shares", interpolation(steps, tuning.knots), False)
 
-        self.norm = WindowNorm(n_variates)
-        self.mixer = SpectralMixer(n_variates, config)
-        self.dropout = Dropout(dropout)
-        self.head = Linear(config.head_width, n_outputs * horizon)
-        self.linear_path = zero_linear(lookback, horizon) if additions else None
-        # Future covariates bring gates of their own.
-        is_gated = additions and cycles and lookback >= GATED_LOOKBACK and not n_future_covariates
-        self.gate = Gate(config.head_width, 3, bias=False) if is_gated else None
-        self.identity = nn.Parameter(torch.zeros(n_variates, context_width)) if additions else None
-        self.gap_context = zero_linear(lookback, context_width) if learn_gaps else None
+        self.columns = table = ColumnTable(n_variates)
+        table.add("usual_level", torch.tensor([torch.nan, 0], dtype=torch.float64))
+        table.add("is_signed", torch.zeros(1, dtype=torch.bool))
+        self.exogenous = Exogenous(table, self.calendar, n_future_covariates, lookback, tuning)
+        self.past = Standardiser(n_past_covariates, tuning.covariate_limit)
+        self.static = Standardiser(n_static_covariates, tuning.covariate_limit)
+        self.calibration = Calibration(table, self.horizon, tuning)
+        self.is_linked = additions and attention == "enhanced" and n_variates > 1
+        self.leaders = None
+        if self.is_linked or n_past_covariates:
+            self.leaders = Leaders(table, n_past_covariates, lookback, steps, tuning)
 
-        self.calendar, n_waves = None, 0
-        if cycles is not None:
-            self.calendar = Calendar(cycles, lookback, output_chunk_shift, horizon)
-            n_waves = self.calendar.n_features
-            self.cycle_amplitudes = nn.Parameter(torch.zeros(n_variates, n_waves))
-            self.phase_context = zero_linear(n_waves, context_width)
-
-        self.start = None
+        width = tuning.width if additions else max(128, d_model)
+        is_short = additions and isinstance(basis, str)
+        span = min(lookback, tuning.spans[-1]) if is_short else lookback
+        self.mixer = SpectralMixer(n_variates, span, width, config)
+        n_context = 2 * n_past_covariates + n_static_covariates + span * learn_gaps
+        n_context += self.calendar.n_waves
+        self.norm: nn.Module
+        self.describe: nn.Module
+        self.trunk: nn.Module
+        self.head: Head | DenseHead
         if additions:
-            n_terms = count_terms(n_future_covariates, cycles)
-            self.start = Start(n_variates, n_terms, config, cycles, is_full=self.output.may_hedge)
-
-        self.past = self.future = self.static = None
-        if n_past_covariates:
-            self.past = PastCovariates(
-                n_past_covariates, n_variates, lookback, horizon, context_width
-            )
-        if n_future_covariates:
-            self.future = FutureCovariates(
-                n_future_covariates,
-                n_variates,
-                lookback,
-                config.head_width,
-                n_outputs,
-                n_waves,
-                config.dropout,
-            )
-        if n_static_covariates:
-            self.static = StaticCovariates(n_static_covariates, context_width)
-        self._covariate_shapes = {
-            "past_covariates": (lookback, n_past_covariates),
-            "future_covariates": (lookback + horizon, n_future_covariates),
-            "static_covariates": (None, n_static_covariates),
-        }
-
-    def forward(
-        self,
-        past_target: Tensor,
-        past_covariates: Tensor | None = None,
-        future_covariates: Tensor | None = None,
-        static_covariates: Tensor | None = None,
-        position: Tensor | None = None,
-        history: Tensor | None = None,
-    ) -> Tensor:
-        """Forecast the horizon.
-
-        Parameters
-        ----------
-        past_target : (batch, look-back, variates)
-        past_covariates : (batch, look-back, columns)
-        future_covariates : (batch, look-back + horizon, columns)
-        static_covariates : (batch, 1 or variates, columns)
-        position : (batch,)
-            ``cycles.position`` of each window's last time stamp. Without it, no cycle is used.
-        history : (batch, variates, 2)
-            Each series' recent mean and standard deviation, for flat and empty windows.
-
-        Returns
-        -------
-        (batch, horizon, variates), with a last axis of parameters if the output has several.
-        """
-        self._check_shapes(past_target, past_covariates, future_covariates, static_covariates)
-        window, frame = self.norm(past_target, history)
-
-        # What the calendar and the known covariates explain leaves the window and returns later.
-        contexts: list[Tensor] = [] if self.identity is None else [self.identity]
-        effects, waves, known = [], None, self.known(window, future_covariates, position)
-        if self.calendar is not None and (phase := known.phase) is not None:
-            strength = CYCLE_GAIN * self.calendar.strength(window, frame.observed)
-            effects.append(self.calendar(strength * self.cycle_amplitudes, phase))
-            contexts.append(self.phase_context(phase))
-            waves = None if self.future is None else self.calendar.features(phase)
-        if self.future is not None:
-            steps = self.future(known.scores, waves)
-            effects.append(steps.effects)
-        known_past, known_future = (_total([pair[part] for pair in effects]) for part in (0, 1))
-        residual = window if known_past is None else window - known_past
-        if frame.observed is not None:
-            residual = fill_gaps(residual, frame.observed)
-        if self.gap_context is not None:
-            gaps = torch.zeros_like(window) if frame.observed is None else ~frame.observed
-            contexts.append(self.gap_context(gaps.to(window.dtype)) * self.lookback**-0.5)
-        if self.static is not None:
-            contexts.append(self.static(static_covariates))
-        if self.past is not None:
-            past_context, lagged_effect = self.past(past_covariates)
-            contexts.append(past_context)
-
-        inputs = self.norm.apply_affine(residual)
-        context, for_tokens, for_head = _total(contexts), None, []
-        if context is not None:
-            for_tokens, *for_head = context.split([self.config.d_model, self.config.head_width], -1)
-        if self.future is not None:
-            response, future_context = self.future.summarise(window, steps)
-            for_head.append(future_context)
-
-        def features(values: Tensor) -> Tensor:
-            return F.gelu(sum(for_head, self.mixer(values, for_tokens)))
-
-        hidden, (trust, asymmetry, pull) = features(inputs), self.hedge
-        if self.linear_path is None:
-            # The published network has its dropout on the forecast itself.
-            raw = self.head(hidden)
-            location = self.dropout(raw[..., : self.horizon])
+            self.norm = RobustNorm(self.periods, tuning)
+            self.describe = Describer(lookback, steps, self.periods, tuning)
+            example = self.describe(self.norm(torch.zeros(1, lookback, dtype=torch.float32)))
+            self.trunk = Trunk(example.features.shape[-1], width)
+            self.head = Head(example, len(self.shares), tuning)
+            silent(self.mixer.head)
+            n_context += tuning.embedding_width + 3 * (len(self.shares) + 2)
+            if pretrained:
+                self._load_starting_weights()
         else:
-            hidden = self.dropout(hidden)
-            if asymmetry == 1:
-                raw = self.head(hidden)
-            else:
-                # The mirror image's forecast counts negated. Its gates count as they are.
-                mirrored, share = self.dropout(features(-inputs)), (1 - asymmetry) / 2
-                signed, hidden = hidden.lerp(-mirrored, share), hidden.lerp(mirrored, share)
-                raw = linear(signed, self.head.weight, asymmetry * self.head.bias)
-            direct = self.linear_path(inputs)
-            location = raw[..., : self.horizon] + direct
-            if self.gate is not None and known_future is not None:
-                parts = (known_future, direct, inputs[..., -1:])
-                for part, factor in zip(parts, self.gate(hidden).split(1, -1), strict=True):
-                    location = torch.addcmul(location, part, factor)
-        location = self.norm.undo_affine(location)
-        if known_future is not None:
-            location = location + known_future
-        if self.past is not None:
-            location = location + lagged_effect
-        several = self.output.n_parameters > 1
-        raw = torch.cat([location, raw[..., self.horizon :]], -1) if several else location
-        raw = raw.unflatten(-1, (-1, self.horizon))
-        if self.future is not None:
-            raw = self.future.adjust(raw, hidden, response, residual, steps)
-        if trust != 1:
-            start = self._starting_location(window, frame, known).to(raw).unsqueeze(2)
-            blend = start.lerp(raw[:, :, :1], trust)
-            raw = torch.cat([blend, raw[:, :, 1:]], 2) if several else blend
+            self.norm, self.describe, self.trunk = PublishedNorm(table), Absent(), Activation()
+            self.head = DenseHead(width, self.horizon, dropout, tuning.levels)
+        table.add("embedding", torch.zeros(tuning.embedding_width * additions), trained=additions)
+        self.context = Context(n_context, width) if n_context else Absent()
+        self.gates = Gates(width, 3, len(self.shares)) if additions else None
+        self.dropout = Dropout(dropout * additions)
 
-        center, scale = frame.center.unsqueeze(-1), frame.scale.unsqueeze(-1)
-        forecast = self.output(raw.mT.to(center.dtype), center, scale).transpose(1, 2)
-        if several:
-            return forecast
-        forecast = forecast.squeeze(-1)
-        return pulled(forecast.mT, past_target.mT, frame.scale, pull).mT if pull else forecast
+    def _load_starting_weights(self) -> None:
+        for name, part in (("trunk", self.trunk), ("head", self.head)):
+            # The head's later rows are for knots beyond this horizon.
+            weights = {
+                key: starting_weights()[f"{name}.{key}"][: len(own)]
+                for key, own in part.state_dict().items()
+            }
+            part.load_state_dict(weights)
 
-    def parameters_of(self, *inputs: Tensor | None) -> Tensor:
-        """As ``forward``, but always (batch, horizon, variates, parameters)."""
-        forecast = self(*inputs)
-        return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
+    def forward(self, *inputs: Tensor | None, **named: Tensor | None) -> Tensor:
+        """Forecast the horizon from the fields of `Inputs`, of which ``past_target`` is needed.
 
-    def known(self, window: Tensor, covariates: Tensor | None, position: Tensor | None) -> Known:
-        """The future covariates and the calendar of a batch of standardised windows."""
-        scores = phase = None
-        if self.future is not None and covariates is not None:
-            scores = self.future.scores(covariates)
-        if self.calendar is not None:
-            if position is None:
-                position = window.new_full(window.shape[:1], torch.nan)
-            phase = self.calendar.phase(position)
-        calendar = self.calendar if count_terms(0, self.cycles) else None
-        return Known(self.lookback, scores, calendar, phase)
+        Returns (batch, horizon, variates), with a last axis if the output has several parameters.
+        """
+        forecast = self.decompose(Inputs(*inputs, **named))  # type: ignore[arg-type]
+        parameters = self.output.parameters(forecast).transpose(1, 2)
+        return parameters if self.output.n_parameters > 1 else parameters.squeeze(-1)
 
-    def starting_forecast(
-        self,
-        past_target: Tensor,
-        future_covariates: Tensor | None = None,
-        position: Tensor | None = None,
-        history: Tensor | None = None,
-    ) -> Tensor:
-        """The point forecast of the regression that a hedge blends in."""
-        window, frame = self.norm(past_target, history)
-        known = self.known(window, future_covariates, position)
-        location = self._starting_location(window, frame, known).to(frame.center.dtype)
-        return torch.addcmul(frame.center, location, frame.scale).mT
+    def decompose(self, inputs: Inputs) -> Forecast:
+        """The forecast as named parts, with its distribution."""
+        inputs = self._checked(inputs)
+        columns = self.columns(inputs.variates)
+        known = self.exogenous(inputs, columns)
+        past, future = known.steps(slice(self.lookback)), known.steps(slice(self.lookback, None))
+        rest = past.removed_from(inputs.past_target.mT, self.tuning.least_factor)
+        window = self._with_fallback(self.norm(rest, columns), inputs, columns)
+        tokens, announced = self._from_leaders(window, inputs, columns)
+        found = self.describe(window)
+        effects, signs = self._effects(window, past, future, announced)
+        context = self.context([*self._context(window, inputs, columns), *signs], window.values)
+        context = self.dropout(context + self.mixer(window.values, tokens))
+        hidden = self.trunk(found, context)
+        decoded = self.head.decode(hidden, found, self.shares, self.steps)
 
-    def _starting_location(self, window: Tensor, frame: Frame, known: Known) -> Tensor:
-        assert self.start is not None
-        filled = window if frame.observed is None else fill_gaps(window, frame.observed)
-        return self.start(filled, known)
-
-    def get_extra_state(self) -> Tensor:
-        # Not a buffer, since an exported or a CUDA graph cannot branch on one.
-        return torch.tensor(self.hedge, dtype=torch.float64)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.hedge = Hedge(*state.tolist())
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # Up to saved format 4, there is no hedge. The linear path stands in for its own start.
-        state_dict.setdefault(prefix + "_extra_state", torch.tensor(Hedge()))
-        path = state_dict.get(prefix + "linear_path.weight")
-        # The start is a linear map in format 5, and in 6 with covariates or a likelihood.
-        shared = state_dict.pop(
-            prefix + "linear_start", state_dict.get(prefix + "start.shared", path)
+        scale = window.scale
+        parts = {"level": torch.addcmul(window.center, decoded.trend.to(scale), scale)}
+        for period, season in zip(self.periods, decoded.seasons.unbind(-2), strict=False):
+            if period > 1:
+                parts[f"repeats {period}"] = season * scale
+        for period, cycle in zip(self.calendar.periods, future.cycles, strict=True):
+            parts[f"cycle {period:.6g}"] = cycle
+        sides = decoded.spread.sides * self.calibration.widening
+        if self.leaders is not None:
+            parts["leaders"] = announced
+        if self.gates is not None:
+            gains, widths = self.gates(hidden, self.shares)
+            parts["gates"] = (gains * effects).sum(-2) * scale
+            sides = sides * (4 * widths * effects.tanh()).sum(-2, keepdim=True).exp()
+        if self.exogenous.n_covariates:
+            total = sum(parts.values())
+            parts["covariates"] = future.shift + (total + future.shift) * (future.factor - 1)
+        sides = sides * (scale.abs() * future.factor).unsqueeze(-2)
+        return Forecast(
+            parts,
+            Spread(sides, decoded.spread.shape),
+            self.tuning.levels,
+            *self._bounds(inputs, columns),
+            columns["dispersion"],
+            self.config.point == "mean",
         )
-        if self.start and shared is not None and shared.shape[1] == self.lookback:
-            weights = self.start.weights_of(shared)
-            state_dict.update({f"{prefix}start.{name}": weights[name] for name in weights})
-        # Saved format 1 has no gate. Shut, it leaves the forecasts as they were.
-        if self.gate is not None:
-            state_dict.setdefault(prefix + "gate.weight", torch.zeros_like(self.gate.weight))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def _check_shapes(self, *inputs: Tensor | None) -> None:
-        # Training may swap in the weights of fewer variates.
-        n_variates = self.norm.gain.shape[-2]
-        shapes = {"past_target": (self.lookback, n_variates), **self._covariate_shapes}
-        for (name, (rows, columns)), tensor in zip(shapes.items(), inputs, strict=True):
+    def _with_fallback(self, window: Window, inputs: Inputs, columns: Columns) -> Window:
+        """A flat window has no scale, and an empty one no level. Their series' history has."""
+        spare = columns["usual_level"]
+        if inputs.history is not None:
+            spare = spare.where(inputs.history.isnan(), inputs.history)
+        level, deviation = spare.to(window.scale).split(1, -1)
+        center = window.center.where(~window.center.isnan(), level)
+        return window._replace(
+            center=center, scale=window.scale.where(window.scale != 0, deviation)
+        )
+
+    def _from_leaders(
+        self, window: Window, inputs: Inputs, columns: Columns
+    ) -> tuple[Tokens, Tensor]:
+        """The attention's links, and the moves that leaders have announced."""
+        if self.leaders is None:
+            return Tokens(inputs.variates), window.scale.new_zeros(1, 1, 1)
+        located = self.leaders.locate(columns)
+        surprises = self.leaders.surprises(window.values, window.observed, columns["filters"])
+        surprises = surprises * window.scale
+        if inputs.past_covariates is not None:
+            scores = self.past(inputs.past_covariates).mT
+            observed, filters = (~scores.isnan()).float(), self.leaders.covariate_filters
+            theirs = self.leaders.surprises(scores.nan_to_num(), observed, filters)
+            surprises = torch.cat([theirs.to(surprises), surprises], 1)
+        links = self.leaders.links(located, columns) if self.is_linked else None
+        return Tokens(inputs.variates, links), self.leaders(surprises, located, columns)
+
+    def _effects(
+        self, window: Window, past: Known, future: Known, announced: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The calendar's, the covariates' and the leaders' moves in the window's scale."""
+        if self.gates is None:
+            return window.values, []
+        span = self.tuning.spans[-1]
+        values, observed = window.values[..., -span:], window.observed[..., -span:]
+        past = past.steps(slice(-span, None))
+        per_scale = (1 / window.scale).where(window.scale > 0, 0)
+        center = window.center.nan_to_num()
+        zero = values.new_zeros(*values.shape[:2], 1)
+        pairs = [
+            (sum(past.cycles, zero), sum(future.cycles, zero)),
+            tuple(k.shift + center * (k.factor - 1) for k in (past, future)),
+            (zero, announced),
+        ]
+        moves, signs = [], []
+        centred = (values - masked_mean(values, observed)) * observed
+        for before, after in pairs:
+            before, after = ((x * per_scale).float() for x in (before, after))
+            level = before.mean(-1, keepdim=True)
+            moves.append((after - level).expand(-1, -1, self.horizon))
+            at_knots = moves[-1] @ (self.shares / self.shares.sum(-1, keepdim=True).clamp(min=1)).T
+            signs += [compress(at_knots), compress(before[..., -1:] - level)]
+            signs.append(cosine(centred, before - level))
+        return torch.stack(moves, -2), signs
+
+    def _context(self, window: Window, inputs: Inputs, columns: Columns) -> list[Tensor]:
+        assert inputs.position is not None
+        features = [columns["embedding"]]
+        if self.calendar.periods:
+            features.append(self.calendar.waves(inputs.position[:, self.lookback - 1, None]))
+        if inputs.static_covariates is not None:
+            features.append(self.static(inputs.static_covariates).nan_to_num())
+        if inputs.past_covariates is not None:
+            scores = self.past(inputs.past_covariates[:, -self.tuning.spans[-1] :]).mT
+            scores = fill_gaps(scores, ~scores.isnan())
+            # Relative to the look-back, since a drifting level would only tell the date.
+            recent = [scores[..., -span:].mean(-1) for span in (1, self.tuning.spans[2])]
+            moves = [(one - scores.mean(-1)).unsqueeze(1) for one in recent]
+            features += [move / scores.shape[1] ** 0.5 for move in moves]
+        if self.learn_gaps:
+            features.append(1 - window.observed[..., -self.mixer.lookback :])
+        return features
+
+    def _bounds(self, inputs: Inputs, columns: Columns) -> tuple[Tensor, Tensor]:
+        values, bounds = inputs.past_target.mT, self.config.bounds
+        low, high = bounds if isinstance(bounds, tuple) else (None, None)
+        lows, highs = (
+            values.new_tensor(unset if limit is None else limit).expand_as(values[..., :1])
+            for limit, unset in ((low, -torch.inf), (high, torch.inf))
+        )
+        if bounds == "auto":
+            is_signed = columns["is_signed"] | (values < 0).any(-1, keepdim=True)
+            if inputs.signed is not None:
+                is_signed = is_signed | inputs.signed.unsqueeze(-1)
+            lows = lows.where(is_signed, 0)
+        return lows, highs
+
+    def _checked(self, inputs: Inputs) -> Inputs:
+        """With a float target, and a position for each step."""
+        n_variates = self.n_variates if inputs.variates is None else inputs.variates.shape[-1]
+        n_past, n_future, n_static = self.n_covariates
+        shapes = [
+            ([self.lookback], n_variates),
+            ([self.lookback], n_past),
+            ([self.lookback + self.horizon], n_future * (inputs.effects is None)),
+            ([1, n_variates], n_static),
+        ]
+        for name, tensor, (rows, columns) in zip(inputs._fields, inputs, shapes, strict=False):
             shape = None if tensor is None else tuple(tensor.shape)
             if not columns and shape is not None:
                 raise ValueError(f"The network was built without `{name}`, but got some.")
-            allowed = [(rows, columns)] if rows else [(1, columns), (n_variates, columns)]
-            if columns and (shape is None or shape[1:] not in allowed):
-                expected = " or ".join(f"(batch, {r}, {c})" for r, c in allowed)
+            if columns and (shape is None or shape[1:] not in [(n, columns) for n in rows]):
+                expected = " or ".join(f"(batch, {n}, {columns})" for n in rows)
                 raise ValueError(f"`{name}` must have shape {expected}, got {shape}.")
+        target, position = inputs.past_target, inputs.position
+        if position is None:
+            position = target.new_full(target.shape[:1], torch.nan, dtype=torch.float64)
+        if position.ndim == 1:
+            past = torch.arange(1 - self.lookback, 1, device=position.device)
+            position = position.unsqueeze(-1) + torch.cat([past, self.steps])
+        target = target if target.dtype == torch.float64 else target.float()
+        return inputs._replace(past_target=target.mT.contiguous().mT, position=position.double())
 
+    def blueprint(self) -> dict[str, Any]:
+        """All that `from_blueprint` needs besides the output, as plain values that JSON takes."""
+        form = {field.name: getattr(self.config, field.name) for field in fields(self.config)}
+        if not isinstance(form["basis"], str):
+            form["basis"] = np.asarray(form["basis"]).tolist()
+        kinds = ("n_past_covariates", "n_future_covariates", "n_static_covariates")
+        return form | {
+            "n_variates": self.n_variates,
+            **dict(zip(kinds, self.n_covariates, strict=True)),
+            "output_chunk_shift": self.shift,
+            "periods": self.periods,
+            "cycles": self.cycles and asdict(self.cycles),
+            "learn_gaps": self.learn_gaps,
+            "tuning": asdict(self.tuning),
+        }
 
-def _total(terms: list[Tensor]) -> Tensor | None:
-    return sum(terms[1:], terms[0]) if terms else None
+    @classmethod
+    def from_blueprint(cls, blueprint: dict[str, Any], output: Output | None = None) -> Self:
+        def with_tuples(values: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(x) if isinstance(x, list) else x for key, x in values.items()}
+
+        cycles = blueprint["cycles"] and Cycles(**with_tuples(blueprint["cycles"]))
+        tuning = Tuning(**with_tuples(blueprint["tuning"]))
+        return cls(**blueprint | {"cycles": cycles, "tuning": tuning, "output": output})
+
+    def with_more_variates(self, count: int) -> Self:
+        """A copy with ``count`` more columns, which start from the neutral row."""
+        blueprint = self.blueprint() | {"n_variates": self.n_variates + count}
+        grown = self.from_blueprint(blueprint, self.output)
+        weights = grown.state_dict()
+        for name, old in self.state_dict().items():
+            if name.startswith("columns."):
+                weights[name][:] = old[0]
+            weights[name][tuple(map(slice, old.shape))] = old
+        return grown.train(self.training)

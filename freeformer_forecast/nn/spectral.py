@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from freeformer_forecast.config import NetworkConfig
+from freeformer_forecast.nn.attention import Tokens
 from freeformer_forecast.nn.bases import basis_matrices
 from freeformer_forecast.nn.encoder import Encoder
 from freeformer_forecast.nn.products import Linear, linear
@@ -19,9 +20,9 @@ class SpectralMixer(nn.Module):
     analysis: Tensor
     synthesis: Tensor
 
-    def __init__(self, n_variates: int, config: NetworkConfig) -> None:
+    def __init__(self, n_variates: int, lookback: int, width: int, config: NetworkConfig) -> None:
         super().__init__()
-        lookback = config.input_chunk_length
+        self.lookback = lookback
         n_branches = 1 if config.branches == "joint" else 2
         matrices = basis_matrices(config.basis, lookback)
         for name, matrix in zip(("analysis", "synthesis"), matrices, strict=True):
@@ -35,23 +36,24 @@ class SpectralMixer(nn.Module):
             Encoder(n_variates, n_coefficients, config)
             for _ in range(2 if config.branches == "separate" else 1)
         )
-        self.head = Linear(config.embed_size * lookback, config.head_width)
+        self.head = Linear(config.embed_size * lookback, width)
 
         to_spectrum = n_branches * config.embed_size * n_coefficients * (config.d_model + lookback)
         stepwise = to_spectrum + self.head.weight.numel()
-        folded = config.head_width * (n_branches * config.d_model + lookback)
+        folded = width * (n_branches * config.d_model + lookback)
         saving = stepwise - folded
-        self.fold_from_tokens = config.head_width * to_spectrum / saving if saving > 0 else None
+        self.fold_from_tokens = width * to_spectrum / saving if saving > 0 else None
 
     def branch_encoders(self) -> list[Encoder]:
         """The encoder of each branch, which is the same one twice if they share it."""
         encoders = [module for module in self.encoders if isinstance(module, Encoder)]
         return encoders * (len(self.analysis) // len(encoders))
 
-    def forward(self, window: Tensor, context: Tensor | None = None) -> Tensor:
-        """Map (batch, variates, time) to (batch, variates, head width), before the activation."""
+    def forward(self, window: Tensor, about: Tokens) -> Tensor:
+        """Map the end of (batch, variates, time) to (batch, variates, width)."""
+        window = window[..., -self.lookback :]
         tokens = [
-            encoder(window, analysis, self.extension, context)
+            encoder(window, analysis, self.extension, about)
             for encoder, analysis in zip(self.branch_encoders(), self.analysis, strict=True)
         ]
         fold = torch.compiler.is_exporting() or (

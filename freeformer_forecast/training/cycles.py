@@ -1,111 +1,91 @@
-"""Find which calendar cycles the training data repeats."""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+"""Estimate each column's calendar profiles: means by phase, shrunk harmonic by harmonic."""
 
 import numpy as np
-import pandas as pd
-from pandas import offsets
+import torch
+from scipy import sparse
+from scipy.ndimage import uniform_filter1d
 
-from freeformer_forecast.nn.calendar import DAYS_PER_YEAR, Cycles
-from freeformer_forecast.training.windows import Array, Table
+from freeformer_forecast.nn.calendar import Calendar
+from freeformer_forecast.training.windows import Array, Windows
+from freeformer_forecast.tuning import Tuning
 
-# Noise scores 1 on average. A harmonic has to earn more than this.
-EVIDENCE_NEEDED = 1.5
-# A long run of weak harmonics would add up to evidence, and then be overfitted.
-HIGH_HARMONIC, HIGH_EVIDENCE_NEEDED = 9, 2.0
-MAX_COLUMNS = 32
-MAX_ROWS = 100_000
-
-_MONTHS = {
-    offsets.MonthBegin: 1,
-    offsets.MonthEnd: 1,
-    offsets.BusinessMonthBegin: 1,
-    offsets.BusinessMonthEnd: 1,
-    offsets.QuarterBegin: 3,
-    offsets.QuarterEnd: 3,
-    offsets.BQuarterBegin: 3,
-    offsets.BQuarterEnd: 3,
-}
-_DAYS = {offsets.Day: 1, offsets.Week: 7}
+FOLDS = 6
 
 
-def clock_of(frequency: object) -> Cycles | None:
-    """The clock on which a pandas frequency steps evenly, if there is one."""
-    if not isinstance(frequency, offsets.BaseOffset):
-        return None
-    kind = type(frequency)
-    if kind in _MONTHS:
-        return Cycles("months", float(_MONTHS[kind] * frequency.n))
-    if kind in _DAYS:
-        return Cycles("days", float(_DAYS[kind] * frequency.n))
-    if kind is offsets.BusinessDay:
-        return Cycles("business_days", float(frequency.n))
-    if isinstance(frequency, offsets.Tick):
-        return Cycles("days", pd.Timedelta(frequency) / pd.Timedelta(days=1))
-    return None
+def moving_mean(values: Array, windows: Windows, span: int) -> Array:
+    """Centred, over the observed values of one series. Near its ends, the span moves inward."""
+    firsts, limits = windows.firsts[windows.row_owners], windows.limits[windows.row_owners]
+    low = np.maximum(np.minimum(np.arange(len(values)) - span // 2, limits - span), firsts)
+    high = np.maximum(np.minimum(low + span, limits), low)
+    sums, counts = (
+        np.pad(part.cumsum(0), ((1, 0), (0, 0)))
+        for part in (np.nan_to_num(values), ~np.isnan(values))
+    )
+    return (sums[high] - sums[low]) / (counts[high] - counts[low]).clip(1)
 
 
-def _candidates(clock: Cycles) -> Iterator[tuple[float, int, int, int]]:
-    """Each cycle's length in steps, its most harmonics, and the repeats and lag to judge it by."""
-    week = {"days": 7, "business_days": 5}.get(clock.unit)
-    if week is None:
-        yield 12 / clock.step, 6, 2, 1
-        return
-    yield week / clock.step, 3, 3, 1
-    if clock.step < 1:
-        yield 1 / clock.step, 8, 3, 1
-    else:
-        # Daily rows show holidays, which take short waves. In their changes from one day to the
-        # next, the week would drown the year.
-        harmonics, lag = (26, week) if clock.step == 1 else (6, 1)
-        yield DAYS_PER_YEAR * week / 7 / clock.step, harmonics, 2, lag
+def group_means(values: Array, groups: Array, count: int) -> Array:
+    """(count, columns), and NaN for a group with no value."""
+    members = sparse.csc_array(
+        (np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups))
+    )
+    counts = members @ ~np.isnan(values)
+    return members @ np.nan_to_num(values) / np.where(counts > 0, counts, np.nan)
 
 
-def _evidence(changes: Array, period: float, frequencies: Array) -> Array:
-    """For each frequency and column, how far its mean over the repeats exceeds its scatter."""
-    repeats = int(len(changes) / period)
-    edges = np.round(np.arange(repeats + 1) * period).astype(int)
-    steps = np.arange(edges[-1])
-    scores = []
-    for frequency in frequencies:
-        wave = np.exp(-2j * np.pi * frequency * steps)[:, None]
-        amplitudes = np.add.reduceat(changes[: edges[-1]] * wave, edges[:-1])
-        signal, noise = np.abs(amplitudes.mean(0)) ** 2, amplitudes.var(0)
-        scores.append((repeats - 1) * np.log1p(signal / (noise + 1e-9)))
-    return np.array(scores)
+def column_quantiles(values: Array, levels: list[float]) -> Array:
+    """(levels, columns) without NaN, which numpy's own does one column at a time."""
+    ordered, counts = np.sort(values, 0), (~np.isnan(values)).sum(0)
+    rows = np.round(np.multiply.outer(levels, (counts - 1).clip(0))).astype(int)
+    return np.nan_to_num(np.take_along_axis(ordered, rows, 0))
 
 
-def _changes(tables: Sequence[Table], lag: int) -> list[Array]:
-    """Changes over ``lag`` steps at unit scale, for an even spread of series and columns."""
-    result = []
-    chosen = tables[:: -(-len(tables) // MAX_COLUMNS)]
-    for table in chosen:
-        stride = -(-table.target.shape[1] * len(chosen) // MAX_COLUMNS)
-        values = pd.DataFrame(table.target[-MAX_ROWS:, ::stride].astype(float))
-        changes = np.nan_to_num(values.diff(lag).to_numpy()[1:])
-        size = np.abs(changes).mean(0)
-        result.append(changes[:, size > 0] / size[size > 0])
-    return result
+def tamed(values: Array) -> Array:
+    """Centred, with values far outside a column's bulk clipped."""
+    low, middle, high = column_quantiles(values, [0.01, 0.5, 0.99])
+    reach = np.where(high > low, high - low, np.inf)
+    return np.clip(values, low - reach, high + reach) - middle
 
 
-def find_cycles(tables: Sequence[Table], clock: Cycles) -> Cycles | None:
-    """The harmonics of the day, the week and the year that recur from one repeat to the next.
+def _profile(swings: Array, bins: Array, folds: Array, size: int, tuning: Tuning) -> Array:
+    """(bins, columns). The folds are stretches of time, and their disagreement is the noise."""
+    means = np.nan_to_num(group_means(swings, bins, size))
+    # One step of Huber's estimator, so that holidays and outages count little.
+    misses = swings - means[bins]
+    reach = 2 * column_quantiles(np.abs(misses), [0.75])[0]
+    count = folds.max() + 1
+    by_fold = group_means(misses.clip(-reach, reach), folds * size + bins, count * size)
+    spectra = np.fft.rfft(means + np.nan_to_num(by_fold).reshape(count, size, -1), axis=1)[:, 1:]
+    mean, noise = spectra.mean(0), spectra.var(0, ddof=1) / count
+    noise = np.maximum(noise, uniform_filter1d(noise, 2 * FOLDS // count + 1, 0))
+    ratios = np.minimum(np.abs(mean) ** 2 / noise.clip(1e-300), 1e6)
+    pooled = np.expm1(np.log1p(ratios).mean(1, keepdims=True))
+    if pooled.max() < tuning.significance * np.log(2 * len(pooled)) * FOLDS / count / 2 and (
+        np.log1p(pooled).mean() < 1
+    ):
+        return np.zeros_like(means)
+    # James-Stein shrinkage. A column's own evidence is noisy, so the others' counts too.
+    shares = 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)
+    return np.fft.irfft(np.pad(mean * shares, ((1, 0), (0, 0))), size, axis=0)
 
-    Differencing removes trends, so a random walk shows no cycle and gets none to overfit.
-    """
-    found: list[float] = []
-    for period, most_harmonics, repeats_needed, lag in _candidates(clock):
-        harmonics = np.arange(1, min(most_harmonics, int(period / 2 + 1e-6)) + 1)
-        frequencies = harmonics / period
-        long_enough = [
-            c for c in _changes(tables, lag) if c.size and len(c) >= repeats_needed * period
-        ]
-        if not (long_enough and len(frequencies)):
-            continue
-        scores = np.concatenate([_evidence(c, period, frequencies) for c in long_enough], 1)
-        needed = np.where(harmonics < HIGH_HARMONIC, EVIDENCE_NEEDED, HIGH_EVIDENCE_NEEDED)
-        gain = np.cumsum(scores.mean(1) - needed)
-        if gain.max() > EVIDENCE_NEEDED:
-            found += frequencies[: gain.argmax() + 1].tolist()
-    return replace(clock, frequencies=tuple(found)) if found else None
+
+def fit_profiles(
+    calendar: Calendar, windows: Windows, values: Array, tuning: Tuning
+) -> tuple[Array, Array]:
+    """The profiles (bins, columns) of ``values`` (rows, columns), and their sum on each row."""
+    profiles, total = np.zeros((sum(calendar.sizes), values.shape[1])), np.zeros(values.shape)
+    if windows.position is None or not calendar.periods:
+        return profiles, total
+    values, position = tamed(values), windows.position
+    known = position[~np.isnan(values).all(1) & ~np.isnan(position)]
+    all_bins, first = calendar.bins(torch.from_numpy(position)).numpy().T, 0
+    for period, size, bins in zip(calendar.periods, calendar.sizes, all_bins, strict=True):
+        span = np.ptp(known) + 1 if len(known) else 0
+        if (count := min(FOLDS, int(span / period + 0.1))) > 1:
+            folds = np.nan_to_num((position - known.min()) / span * count).clip(0, count - 1)
+            swings = values - total - moving_mean(values - total, windows, size)
+            profile = _profile(swings, bins - first, folds.astype(int), size, tuning)
+            profiles[first : first + size] = profile
+            total += profiles[bins]
+        first += size
+    return profiles, total

@@ -1,63 +1,84 @@
 """The training loss."""
 
+import copy
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
-from freeformer_forecast.nn.normalisation import observed_mask
-from freeformer_forecast.nn.outputs import Output
+from freeformer_forecast.nn.forecast import Forecast, Spread
 from freeformer_forecast.training.windows import Batch
+
+Criterion = Callable[[Tensor, Tensor], Tensor]
 
 DIVERGED = (
     "Training diverged, and the model is as it was before `fit`. Lower the learning rate, as in "
     "`optimizer_kwargs={'lr': 1e-4}`, or check the loss function."
 )
-# An error of this many of a series' standard deviations comes from no working network.
+# An error of this many of a series' deviations comes from no working network.
 ABSURD_ERROR = 1e5
+# The distribution changes slowly along the horizon, so a few steps are enough to train it.
+SPREAD_STEPS = 16
 
 
-def step_weights(horizon: int, device: torch.device) -> Tensor:
-    """The paper's weight for step t, counted from 1: t ** -0.5."""
-    return torch.arange(1, horizon + 1, device=device).rsqrt()
+def distribution_loss(errors: Tensor, spread: Spread, levels: Tensor) -> Tensor:
+    """The quantiles' pinball loss and the mean's squared one. Neither moves the median."""
+    misses = errors.detach().unsqueeze(-1) - spread.quantiles()
+    pinball = (misses.abs() + (2 * levels - 1) * misses).mean(-1)
+    size = spread.sides.detach().sum(-2) + 0.1
+    scores = (errors.detach() - spread.mean()) / size
+    # Huber's loss, so that a sentinel does not move the mean.
+    return pinball + 0.1 * size * F.huber_loss(scores, 0 * scores, "none", delta=10.0)
 
 
-def treats_columns_alike(criterion: object) -> bool:
-    """Whether the loss is known not to depend on which variate a column holds."""
-    elementwise = (nn.L1Loss, nn.MSELoss, nn.HuberLoss, nn.SmoothL1Loss)
-    return criterion is None or type(criterion) in elementwise
+def losses(
+    forecast: Forecast, batch: Batch, criterion: Criterion | None = None
+) -> tuple[Tensor, Tensor]:
+    """The point forecast's mean loss, which selects the weights, and the distribution's.
 
-
-def batch_loss(
-    output: Output,
-    parameters: Tensor,
-    batch: Batch,
-    criterion: Callable[[Tensor, Tensor], Tensor] | None = None,
-) -> Tensor:
-    """The mean loss of ``parameters`` (batch, horizon, variates, parameters).
-
-    Errors are measured in each series' standard deviation, so no column dominates, and a missing
-    target adds nothing. A user's ``criterion`` replaces the output's loss and the step weights.
-    Its values are scaled but not centred, so a percentage error keeps its meaning.
+    Errors are measured in each series' own unit, and a missing target adds nothing. By default the
+    loss is the paper's: absolute, with step t weighted by t ** -0.5. A ``criterion`` sees values
+    that are scaled but not centred, so that a percentage error keeps its meaning.
     """
-    target, unit, weight = batch.future_target, batch.unit, batch.sample_weight
-    assert target is not None and unit is not None
-    observed = observed_mask(target)
-    if observed is not None:
-        target = target.where(observed, output.point(parameters).detach())
-        weight = observed if weight is None else weight * observed
+    assert batch.future_target is not None and batch.unit is not None
+    median, target, unit = forecast.median(), batch.future_target.mT, batch.unit.mT
+    observed = ~(target - median).isnan()
+    errors = ((target - median).where(observed, 0) / unit).float()
+    weight = observed.float()
+    if batch.sample_weight is not None:
+        weight = weight * batch.sample_weight.mT.nan_to_num().float()
+    steps = torch.arange(1, target.shape[-1] + 1, device=target.device)
     if criterion is None:
-        steps = step_weights(target.shape[1], target.device).unsqueeze(-1)
-        weight = steps if weight is None else weight * steps
-        # With time last, the gradient arrives in the order that the network keeps in memory.
-        return (output.loss(parameters, target, unit).mT * weight.mT).mean()
-    losses = criterion(output.point(parameters) / unit, target / unit)
-    return (losses if weight is None or not losses.ndim else losses * weight).mean()
+        point_loss = (errors.abs() * (weight * steps.rsqrt())).mean()
+    else:
+        scaled = (median / unit).nan_to_num()
+        pair = scaled.mT, (target / unit).where(observed, scaled.detach()).mT
+        point_loss = _weighted(criterion, *pair, weight.mT)
+
+    # An odd stride meets every phase of the usual periods.
+    some = slice(None, None, (len(steps) - 1) // SPREAD_STEPS | 1)
+    sides = (forecast.spread.sides[..., some] / unit.unsqueeze(-1)).float()
+    levels = errors.new_tensor(forecast.levels)
+    by_step = distribution_loss(errors[..., some], Spread(sides, forecast.spread.shape), levels)
+    return point_loss, (by_step * weight[..., some] * steps[some].rsqrt()).mean()
+
+
+def _weighted(criterion: Criterion, forecast: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """A torch loss is asked for each value, so that the weights can apply."""
+    reduction = getattr(criterion, "reduction", None)
+    if reduction in (None, "none"):
+        values = criterion(forecast, target)
+    else:
+        each = copy.copy(criterion)
+        each.reduction = "none"  # type: ignore[attr-defined]
+        values = each(forecast, target)
+    return (values * weight).mean() if values.ndim else values
 
 
 @torch.no_grad()
-def check_not_diverged(loss: Tensor, forecast: Tensor, batch: Batch) -> None:
+def check_not_diverged(loss: Tensor, forecast: Forecast, batch: Batch) -> None:
     assert batch.future_target is not None and batch.unit is not None
-    error = ((forecast - batch.future_target) / batch.unit).abs().nanmean()
-    if error > ABSURD_ERROR or not loss.isfinite():
+    errors = ((forecast.median().mT - batch.future_target) / batch.unit).abs()
+    if errors.nanmedian() > ABSURD_ERROR or not loss.isfinite():
         raise ValueError(DIVERGED)

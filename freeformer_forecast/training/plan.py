@@ -1,129 +1,178 @@
-"""How long to train, on which windows, and in what batches."""
+"""Make every decision of a fit, from the data and the user's arguments."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
-from freeformer_forecast.config import NARROW_VARIATES
-from freeformer_forecast.training.windows import Array, BatchSource, Windows, fixed_sample
+from freeformer_forecast.clock import Clock
+from freeformer_forecast.config import NetworkConfig, TrainingConfig
+from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.calendar import Calendar, Cycles
+from freeformer_forecast.training.cycles import fit_profiles
+from freeformer_forecast.training.periods import MAX_COLUMNS, find_periods
+from freeformer_forecast.training.windows import Array, Shape, Table, Windows, fixed_sample
+from freeformer_forecast.tuning import Tuning
 
-TOKENS_PER_BATCH = 768
-MAX_BATCH = 128
-SUBSET_VARIATES = 16
-STEPS_PER_EPOCH = (24, 64)
-SEARCH_EPOCHS = 20
-REFIT_SHARE = 0.25
-# With nothing to validate on, the data is tiny, and more steps would only learn it by heart.
-BLIND_EPOCHS = 3
-HOLD_OUT_SHARE = 0.15
-VALIDATION_TOKENS = 8_192
-VALIDATION_WINDOWS = (32, 1_024)
+Key = Array | tuple[Array, Array]
+
+
+def resolve_network(
+    tables: Sequence[Table],
+    config: NetworkConfig,
+    clock: Clock | None,
+    *,
+    shift: int = 0,
+    calendar: bool = True,
+    tuning: Tuning | None = None,
+) -> dict[str, Any]:
+    """`FreEformer`'s arguments for this data. The tables' positions are on ``clock``."""
+    tuning, first = tuning or Tuning(), tables[0]
+    rows = max(len(table.target) for table in tables)
+    longest = min(config.input_chunk_length or tuning.max_auto_lookback, rows)
+    periods = find_periods(tables, clock, longest, tuning)
+    lookback = config.input_chunk_length
+    if lookback is None and config.additions:
+        wanted = max(tuning.repeats * max(periods, default=1), tuning.spans[-1] + tuning.spans[-2])
+        lookback = min(wanted, tuning.max_auto_lookback, max(rows, tuning.spans[-2]))
+    lookback = lookback or max(1, min(tuning.spans[-1], (rows - shift - config.horizon) // 2))
+    counts = {
+        f"n_{kind}": 0 if (values := getattr(first, kind)) is None else values.shape[-1]
+        for kind in ("past_covariates", "future_covariates", "static_covariates")
+    }
+    form = {field.name: getattr(config, field.name) for field in fields(config)}
+    return form | {
+        "n_variates": first.target.shape[1],
+        "input_chunk_length": lookback,
+        "output_chunk_length": config.horizon,
+        "output_chunk_shift": shift,
+        **counts,
+        "periods": periods,
+        "cycles": _find_cycles(tables, clock, periods, tuning) if calendar and clock else None,
+        "tuning": tuning,
+    }
+
+
+def _find_cycles(
+    tables: Sequence[Table], clock: Clock, periods: tuple[int, ...], tuning: Tuning
+) -> Cycles | None:
+    """Those of the clock's periods and the data's own whose profile stands out from noise."""
+    lengths = [length for length in clock.periods.values() if length <= tuning.max_auto_lookback]
+    lengths += [own for own in periods if all(abs(own / other - 1) > 0.01 for other in lengths)]
+    chosen = [tables[number] for number in fixed_sample(len(tables), 8 * MAX_COLUMNS)]
+    columns = fixed_sample(tables[0].target.shape[1], MAX_COLUMNS)
+    sample = [Table(one.target[:, columns], position=one.position) for one in chosen]
+    windows, calendar = Windows(sample, Shape(1, 0, 1)), Calendar(tuple(1 / np.sort(lengths)))
+    values = windows.visible() / windows.units[windows.row_owners]
+    profiles = np.split(
+        fit_profiles(calendar, windows, values, tuning)[0], np.cumsum(calendar.sizes)
+    )
+    found = [
+        float(1 / period)
+        for period, one in zip(calendar.periods, profiles, strict=False)
+        if one.any()
+    ]
+    return Cycles(clock.unit, clock.step, tuple(found)) if found else None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One fit. With ``steps_per_epoch``, an epoch is that many batches instead of a full pass."""
+    """One stage of gradient descent."""
 
-    training: BatchSource
-    validation: BatchSource | None
+    training: Windows
+    held_out: Windows | None
+    """A fixed sample of the windows that select the weights and calibrate the intervals."""
+    everything: Windows | None
+    """If ``held_out`` was taken from the training data, all of that data, to end on."""
     batch_size: int
+    steps_per_epoch: int
     epochs: int
-    steps_per_epoch: int | None = None
-    refit: BatchSource | None = None
-    """If ``validation`` was held out: ``training`` followed by all other windows, to end on."""
-    stretches: float | None = None
-    """The independent stretches of data in ``validation``, if the search is to choose a hedge."""
-    subset_size: int | None = None
-    """How many of its variates a training window holds, if not all."""
+    patience: int | None
+    """Epochs without a gain that end the stage. None runs them all."""
+    covariate_epochs: int
+    is_paper: bool
+    seed: int
+    groups: Array | None = None
+    """The sets of variates that a training window may hold, if not all of them."""
 
-    @property
-    def is_automatic(self) -> bool:
-        return self.steps_per_epoch is not None
-
-
-def automatic_batch_size(n_windows: int, n_variates: int) -> int:
-    """About the same number of tokens in every batch, and at least eight batches in a pass."""
-    fewest = min(4, max(1, 4 * TOKENS_PER_BATCH // n_variates))
-    return max(fewest, min(TOKENS_PER_BATCH // n_variates, MAX_BATCH, n_windows // 8))
-
-
-def _stretches(n_rows: int, summary: Windows) -> float:
-    """Roughly how many independent forecasts the rows hold, given that variates move together."""
-    return n_rows / summary.horizon * summary.n_variates**0.5
+    def batches(self, epoch: int) -> Iterator[Key]:
+        """An epoch takes up where the last stopped, so no window is drawn twice early."""
+        count, needed = len(self.training), self.steps_per_epoch * self.batch_size
+        first, skip = divmod(epoch * needed, count)
+        passes = range(first, first + (skip + needed - 1) // count + 1)
+        orders = [np.random.default_rng([self.seed, one]).permutation(count) for one in passes]
+        rng = np.random.default_rng([self.seed, epoch, 1])
+        for batch in np.concatenate(orders)[skip : skip + needed].reshape(-1, self.batch_size):
+            yield batch if self.groups is None else (batch, rng.choice(self.groups, len(batch)))
 
 
-def automatic_epoch(n_windows: int, summary: Windows) -> int:
-    """More steps for more independent stretches of data, and for covariates to learn."""
-    steps = (4 if summary.has_covariates else 2) * _stretches(n_windows, summary) ** 0.5
-    return int(np.clip(steps, *STEPS_PER_EPOCH))
+def _hold_out(windows: Windows, share: float) -> tuple[Windows, Windows] | None:
+    """The windows before and among each series' newest rows, which share no target value."""
+    rows, shape = windows.ends - windows.firsts, windows.shape
+    held = np.minimum(np.maximum(share * rows, shape.shift + shape.horizon), rows / 3).astype(int)
+    # Rows that an earlier fit has not seen are the ones to judge by, if there are enough.
+    unseen = rows - np.array([table.seen for table in windows.tables])
+    limits = windows.ends - np.where(unseen >= 2 * shape.horizon, np.minimum(held, unseen), held)
+    is_held = windows.origins + shape.shift >= limits[windows.owners]
+    parts = windows.subset(~is_held, limits).with_targets(), windows.subset(is_held)
+    return parts if all(map(len, parts)) else None
 
 
-def hold_out(windows: Windows) -> tuple[Array, Array] | None:
-    """Masks for training and for each series' newest windows, which share no target value."""
-    counts = np.bincount(windows.owners)
-    held = np.ceil(HOLD_OUT_SHARE * counts).astype(int)
-    first_held = windows.starts[np.minimum(np.cumsum(counts) - held, len(windows) - 1)]
-    lead = first_held[windows.owners] - windows.starts
-    training, validation = lead >= windows.horizon, lead <= 0
-    if training.sum() < len(windows) / 3:
-        if len(counts) < 8:
-            return None
-        # Many short series: hold out whole ones.
-        validation = windows.owners % round(1 / HOLD_OUT_SHARE) == 1
-        training = ~validation
-    return (training, validation) if training.any() and validation.any() else None
-
-
-def _sample_for_validation(source: BatchSource | None) -> BatchSource | None:
-    if not isinstance(source, Windows):
-        return source
-    count = np.clip(VALIDATION_TOKENS // source.n_variates, *VALIDATION_WINDOWS)
-    return source.subset(np.sort(fixed_sample(source, count)))
-
-
-def make_plan(
-    training: BatchSource,
-    validation: BatchSource | None,
-    summary: Windows,
-    *,
-    epochs: int | None,
-    batch_size: int | None,
-    may_hedge: bool,
-    may_subset: bool,
+def resolve_fit(
+    network: FreEformer,
+    windows: Windows,
+    validation: Windows | None,
+    config: TrainingConfig,
+    seed: int,
 ) -> Plan:
-    """Follow ``epochs`` if given. Otherwise take short epochs, and hold out data to stop on.
+    """Each argument that the user gave replaces its own decision, and no other."""
+    tuning, n_variates, training, everything = network.tuning, windows.n_variates, windows, None
+    if validation is None and (parts := _hold_out(windows, tuning.hold_out_share)):
+        (training, validation), everything = parts, windows
+    if validation is not None:
+        count = max(tuning.held_out_tokens // n_variates, 8)
+        count = min(count, tuning.held_out_tokens // 3) if len(windows.tables) == 1 else count
+        validation = validation.subset(fixed_sample(len(validation), count))
 
-    ``summary`` is the training windows, or a sample of them if they come from elsewhere.
-    ``may_subset`` says that nothing needs every variate in a training batch.
-    """
-    subset_size = None
-    is_wide = isinstance(training, Windows) and summary.n_variates > NARROW_VARIATES
-    if may_subset and is_wide and epochs is None and batch_size is None:
-        subset_size = SUBSET_VARIATES
-    width = subset_size or summary.n_variates
-    n_samples = len(training) * summary.n_variates // width
-    batch_size = batch_size or automatic_batch_size(n_samples, width)
-    if epochs is not None:
-        return Plan(training, validation, batch_size, epochs)
-    steps_per_epoch = automatic_epoch(len(training), summary)
-    refit = None
-    if validation is None and isinstance(training, Windows) and (masks := hold_out(training)):
-        refit = training.subset(np.argsort(~masks[0], kind="stable"))
-        training, validation = training.subset(masks[0]), training.subset(masks[1])
-    epochs = BLIND_EPOCHS if validation is None else SEARCH_EPOCHS
-    if refit is not None:
-        epochs += round(REFIT_SHARE * SEARCH_EPOCHS)
-    stretches = None
-    if may_hedge and validation is not None:
-        stretches = _stretches(len(validation) + summary.horizon, summary)
-    validation = _sample_for_validation(validation)
+    width = min(n_variates, tuning.neighbourhood) if _is_wide(network) else n_variates
+    tokens = len(training) * n_variates
+    batch_size = config.batch_size or max(1, min(tuning.batch_tokens, tokens // 8 + 1) // width)
+    factor = tuning.thorough_factor if config.effort == "thorough" else 1
+    steps = round(tuning.epoch_scale * tokens ** (1 / 3) * factor**0.5)
+    epochs = 0 if config.effort == "quick" else round(tuning.epochs * factor**0.5)
+    patience: int | None = round(tuning.patience * factor**0.5)
+    if config.n_epochs is not None:
+        steps, epochs, patience = -(-len(windows) // batch_size), config.n_epochs, None
+    elif not (network.config.pretrained and network.config.additions):
+        epochs = max(2 * epochs, 1)
+    elif validation is None:
+        # With nothing to judge by, the starting weights are the safest.
+        epochs = 0
+    is_paper = config.recipe == "paper"
     return Plan(
         training,
         validation,
+        everything,
         batch_size,
+        max(1, steps),
         epochs,
-        steps_per_epoch,
-        refit,
-        stretches,
-        subset_size,
+        PAPER_PATIENCE if is_paper else patience,
+        2 if config.effort == "quick" else 2 * tuning.epochs * factor,
+        is_paper,
+        seed,
     )
+
+
+PAPER_PATIENCE = 8
+
+
+def _is_wide(network: FreEformer) -> bool:
+    """Variates move together, so a few from many windows teach more than all from a few."""
+    return network.config.additions and network.n_variates > network.tuning.neighbourhood
+
+
+def with_groups(plan: Plan, network: FreEformer) -> Plan:
+    from freeformer_forecast.training.leaders import neighbourhoods
+
+    return replace(plan, groups=neighbourhoods(network)) if _is_wide(network) else plan

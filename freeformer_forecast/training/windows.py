@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
+
+from freeformer_forecast.nn.inputs import Inputs
 
 Array = NDArray[Any]
 
@@ -42,11 +44,14 @@ def pad_rows(values: Array, before: int, length: int) -> Array:
 
 @dataclass
 class Table:
-    """One series. Its arrays are (rows, columns) on the same rows, with NaN for what is unknown."""
+    """One series. Its arrays are (rows, columns) on the same rows, with NaN for what is unknown.
+
+    A window may reach outside the rows, where everything is missing.
+    """
 
     target: Array
-    starts: Array
-    """The first row of each window."""
+    origins: Array | None = None
+    """For each window, how many rows precede its forecast. By default, all that can teach."""
     past_covariates: Array | None = None
     future_covariates: Array | None = None
     weight: Array | None = None
@@ -54,66 +59,41 @@ class Table:
     """(rows,) step numbers on the calendar's clock."""
     static_covariates: Array | None = None
     """(1 or variates, columns)."""
-    earlier: tuple[Array, list[int] | None] | None = None
-    """The target's rows before the first, and where each variate is in them if not in order."""
+    earlier: Array | None = None
+    """The target's rows before the first, which only tell its sign, level and spread."""
+    seen: int = 0
+    """How many of the first rows an earlier fit may have trained on."""
 
-    def padded_to(self, length: int) -> Self:
-        """With the target extended to the rows that the covariates reach."""
-        position = None if self.position is None else pad_rows(self.position, 0, length)
-        return replace(self, target=pad_rows(self.target, 0, length), position=position)
+
+def training_origins(rows: int, shape: Shape, *, whole: bool = False) -> Array:
+    """With ``whole``, only windows that lie inside the rows. Others are padded."""
+    if whole:
+        return np.arange(shape.lookback, rows - shape.shift - shape.horizon + 1)
+    return np.arange(min(shape.lookback, max(1, rows // 4)), rows - shape.shift)
 
 
 class Batch(NamedTuple):
-    """The network's inputs, in its order, then what the loss needs."""
+    """The network's inputs, and what the loss needs as (batch, horizon or 1, variates)."""
 
-    past_target: Tensor
-    past_covariates: Tensor | None = None
-    future_covariates: Tensor | None = None
-    static_covariates: Tensor | None = None
-    position: Tensor | None = None
-    history: Tensor | None = None
+    inputs: Inputs
     future_target: Tensor | None = None
     sample_weight: Tensor | None = None
     unit: Tensor | None = None
-    """(batch, 1, variates): each series' standard deviation, in which its errors are measured."""
-    variates: Tensor | None = None
-    """(batch, count): which variates each window holds, if not all of them."""
-
-    @property
-    def inputs(self) -> tuple[Tensor | None, ...]:
-        return self[:6]
+    """Each series' robust deviation, in which its errors are measured."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        parts: list[Any] = [None if part is None else change(part) for part in self]
-        return Batch(*parts)
+        def changed(parts: Sequence[Any]) -> list[Any]:
+            return [None if part is None else change(part) for part in parts]
+
+        return Batch(Inputs(*changed(self.inputs)), *changed(self[1:]))
 
     def to(self, device: torch.device) -> "Batch":
         return self.map(lambda part: part.to(device))
 
 
-class BatchSource(Protocol):
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, indices: Array) -> Batch: ...
-
-
-def fixed_sample(source: BatchSource, count: int) -> Array:
-    """Up to ``count`` window numbers, at random: a stride could fall in step with a daily cycle."""
-    return np.random.default_rng(0).permutation(len(source))[:count]
-
-
-def moments(values: Array) -> Array:
-    """The mean and standard deviation of each column's values, (columns, 2); NaN if it has none."""
-    # Offsets from the lowest value keep a constant column's deviation at exactly zero.
-    low = np.fmin.reduce(values, axis=0).astype(np.float64)
-    offsets = values - low
-    missing = np.isnan(offsets)
-    count = np.maximum(len(values) - missing.sum(0), 1)
-    offsets[missing] = 0
-    mean = offsets.sum(0) / count
-    offsets -= mean
-    offsets[missing] = 0
-    return np.stack([low + mean, np.sqrt(np.einsum("ij,ij->j", offsets, offsets) / count)], -1)
+def fixed_sample(total: int, count: int) -> Array:
+    """Up to ``count`` sorted numbers, at random: a stride could fall in step with a daily cycle."""
+    return np.sort(np.random.default_rng(0).permutation(total)[:count])
 
 
 def _join(arrays: Sequence[Any]) -> Any:
@@ -121,38 +101,51 @@ def _join(arrays: Sequence[Any]) -> Any:
 
 
 class Windows:
-    """The windows of one or more tables. Indexing with an array of window numbers gives a batch.
+    """The windows of one or more tables, whose rows lie end to end. Indexing gives a batch.
 
-    A second index, (windows, count), picks each window's variates. A batch holds future covariates
-    and targets for the shape's horizon. ``extra_past`` more rows of past covariates serve a
-    forecast that rolls forward.
+    The index is an array of window numbers, or that and each window's variates (windows, count).
+    ``extra_past`` more rows of past covariates serve a forecast that rolls forward. ``variates``
+    says which of the network's columns the tables hold, if not all.
     """
 
     def __init__(
-        self, tables: Sequence[Table], shape: Shape, *, labelled: bool = True, extra_past: int = 0
+        self,
+        tables: Sequence[Table],
+        shape: Shape,
+        *,
+        labelled: bool = True,
+        extra_past: int = 0,
+        variates: Array | None = None,
     ) -> None:
         self.tables, self.shape, self.labelled = tables, shape, labelled
-        self.lookback, self.shift, self.horizon = lookback, shift, horizon = shape
+        self.extra_past, self.variates = extra_past, variates
         self.target = _join([table.target for table in tables])
         self.past_covariates = _join([table.past_covariates for table in tables])
         self.future_covariates = _join([table.future_covariates for table in tables])
         self.weight = _join([table.weight for table in tables])
         self.position = _join([table.position for table in tables])
+        self.effects: Array | None = None
+        """(rows, variates): the future covariates' effect, to hand out in their place."""
         statics = [t.static_covariates for t in tables if t.static_covariates is not None]
         rows = max(map(len, statics), default=0)
         stacked = [np.broadcast_to(static, (rows, static.shape[1])) for static in statics]
         self.static_covariates = np.stack(stacked) if stacked else None
 
-        self.first_rows = np.cumsum([0, *(len(table.target) for table in tables)])
-        self.owners = np.repeat(np.arange(len(tables)), [len(table.starts) for table in tables])
-        self.starts = _join([table.starts for table in tables]) + self.first_rows[self.owners]
-        self._past_steps = np.arange(lookback + extra_past)
-        self._future_steps = lookback + shift + np.arange(horizon)
-        self._all_steps = np.concatenate([np.arange(lookback), self._future_steps])
-        self._histories: dict[tuple[int, int], Array] = {}
+        edges = np.cumsum([0, *(len(table.target) for table in tables)])
+        self.firsts, self.ends = edges[:-1], edges[1:]
+        self.limits = self.ends
+        """For each table, the row from which targets are hidden."""
+        origins = [
+            training_origins(len(one.target), shape) if one.origins is None else one.origins
+            for one in tables
+        ]
+        self.owners = np.repeat(np.arange(len(tables)), list(map(len, origins)))
+        self.origins = _join(origins) + self.firsts[self.owners]
+        # Shared with every subset.
+        self._cache: dict[Any, Any] = {}
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return len(self.origins)
 
     @property
     def n_variates(self) -> int:
@@ -164,97 +157,142 @@ class Windows:
         arrays = (self.target, self.past_covariates, self.future_covariates)
         return sum(values.shape[1] for values in arrays if values is not None)
 
-    @property
-    def has_covariates(self) -> bool:
-        return self.n_columns > self.n_variates or self.static_covariates is not None
-
     @cached_property
-    def units(self) -> Array:
-        """(tables, variates). A constant column has no error to measure, so any unit will do."""
-        deviations = np.stack([moments(table.target)[:, 1] for table in self.tables])
-        return np.where(deviations > 0, deviations, 1).astype(self.target.dtype)
+    def row_owners(self) -> Array:
+        return np.repeat(np.arange(len(self.tables)), self.ends - self.firsts)
 
-    def subset(self, keep: Array) -> Self:
+    def visible(self) -> Array:
+        """The target in float64, with NaN for what is hidden or has no weight."""
+        is_hidden = (np.arange(len(self.target)) >= self.limits[self.row_owners])[:, None]
+        is_hidden = is_hidden if self.weight is None else is_hidden | (self.weight == 0)
+        return np.where(is_hidden, np.nan, self.target.astype(np.float64))
+
+    def subset(self, keep: Array, limits: Array | None = None) -> Self:
         """The windows that the index or mask ``keep`` picks, sharing this object's arrays."""
         part = copy.copy(self)
-        part.starts, part.owners = self.starts[keep], self.owners[keep]
+        part.origins, part.owners = self.origins[keep], self.owners[keep]
+        part.limits = self.limits if limits is None else limits
         return part
 
-    def without_covariates(self, *, but_future: bool = False) -> Self:
-        part = copy.copy(self)
-        part.past_covariates = part.static_covariates = None
-        part.future_covariates = self.future_covariates if but_future else None
-        return part
+    def unseen(self) -> Array:
+        """Which windows have only targets that no earlier fit has trained on."""
+        seen = self.firsts + np.array([table.seen for table in self.tables])
+        return self.origins + self.shape.shift >= seen[self.owners]
 
     def with_targets(self) -> Self:
         """The windows that have a value to learn, and a value before it to learn from."""
-        known = ~np.isnan(self.target)
-        counted = known if self.weight is None else known & (self.weight > 0)
-        seen, scored = (np.cumsum(np.append(0, mask.any(1))) for mask in (known, counted))
-        ends = self.starts + self.lookback
-        first = ends + self.shift
-        has_past = seen[ends] > seen[self.first_rows[self.owners]]
-        return self.subset(has_past & (scored[first + self.horizon] > scored[first]))
+        masks = ~np.isnan(self.target), ~np.isnan(self.visible())
+        seen, scored = (np.cumsum(np.append(0, mask.any(1))) for mask in masks)
+        first, ends = self.origins + self.shape.shift, self.ends[self.owners]
+        last = np.minimum(first + self.shape.horizon, ends)
+        has_past = seen[self.origins] > seen[self.firsts[self.owners]]
+        return self.subset(has_past & (scored[last] > scored[np.minimum(first, ends)]))
+
+    @cached_property
+    def units(self) -> Array:
+        """(tables, variates): the mean deviation from the median, without the wildest values."""
+        values = pd.DataFrame(self.visible())
+        moves = (values - values.groupby(self.row_owners).transform("median")).abs()
+        cap = 4 * moves.groupby(self.row_owners).quantile(0.97).to_numpy()[self.row_owners]
+        moves = np.minimum(moves, np.where(cap > 0, cap, np.inf))
+        units = moves.groupby(self.row_owners).mean().to_numpy()
+        # A constant column has no error to measure, so any unit will do.
+        return np.where(units > 0, units, 1).astype(self.target.dtype)
 
     def __getitem__(self, key: Array | tuple[Array, Array]) -> Batch:
-        indices, variates = key if isinstance(key, tuple) else (key, None)
-        starts, owners = self.starts[indices], self.owners[indices]
+        indices, chosen = key if isinstance(key, tuple) else (key, None)
+        origins, owners = self.origins[indices], self.owners[indices]
+        lookback, shift, horizon = self.shape
 
-        def cut(values: Array | None, steps: Array) -> Any:
+        def cut(name: str, first: int, count: int, by_variate: bool = True) -> Any:
+            limits = self.limits if name == "target" and first >= 0 else self.ends
+            runs = self._runs(name, origins + first, count, chosen if by_variate else None)
+            if runs is None:
+                return None
+            lowest, highest = (
+                self.firsts[owners] - origins - first,
+                limits[owners] - origins - first,
+            )
+            if lowest.max() > 0 or highest.min() < count:
+                steps = np.arange(count)
+                outside = (steps < lowest[:, None]) | (steps >= highest[:, None])
+                np.copyto(runs, np.nan, where=outside[:, None])
+            return torch.from_numpy(runs).mT
+
+        def around(name: str, by_variate: bool = False) -> Any:
+            runs = cut(name, -lookback, self.shape.length, by_variate)
+            if runs is None or not shift:
+                return runs
+            return torch.cat([runs[:, :lookback], runs[:, lookback + shift :]], 1)
+
+        def pick(values: Array | None) -> Any:
             if values is None:
                 return None
-            return torch.from_numpy(values.take(starts[:, None] + steps, axis=0))
+            is_whole = chosen is None or values.shape[1] == 1
+            return torch.from_numpy(values[owners] if is_whole else values[owners[:, None], chosen])
 
-        def pick(values: Array | None, rows: Array) -> Any:
-            return None if values is None else torch.from_numpy(values[rows])
-
-        def cut_variates(values: Array | None, steps: Array) -> Any:
-            if values is None or variates is None:
-                return cut(values, steps)
-            runs = sliding_window_view(values, len(steps), axis=0)
-            return torch.from_numpy(runs[starts[:, None] + steps[0], variates]).mT
-
-        def pick_variates(values: Array | None) -> Any:
-            if values is None or variates is None or values.shape[1] == 1:
-                return pick(values, owners)
-            return torch.from_numpy(values[owners[:, None], variates])
-
-        past = cut_variates(self.target, self._past_steps[: self.lookback])
-        history = self._history(past.numpy(), starts, owners, variates)
-        batch = Batch(
+        past, position = cut("target", -lookback, lookback), around("position")
+        variates = self.variates[None] if chosen is None and self.variates is not None else chosen
+        inputs = Inputs(
             past,
-            cut(self.past_covariates, self._past_steps),
-            cut(self.future_covariates, self._all_steps),
-            pick_variates(self.static_covariates),
-            pick(self.position, starts + self.lookback - 1),
-            history,
-            variates=None if variates is None else torch.from_numpy(variates),
+            cut("past_covariates", -lookback, lookback + self.extra_past, False),
+            around("future_covariates") if self.effects is None else None,
+            pick(self.static_covariates),
+            None if position is None else position[..., 0],
+            self._history(past.numpy(), origins, owners, chosen),
+            None if variates is None else torch.from_numpy(variates),
+            pick(self._first_negatives()) < torch.from_numpy(origins)[:, None],
+            around("effects", True),
         )
         if not self.labelled:
-            return batch
-        future = cut_variates(self.target, self._future_steps)
-        if history is not None:
+            return Batch(inputs)
+        future = cut("target", shift, horizon)
+        if inputs.history is not None:
             # Before a variate's first value, nothing tells its level.
-            unseen = history[..., 0].isnan() & past.isnan().all(1)
+            unseen = inputs.history[..., 0].isnan() & past.isnan().all(1)
             future = future.masked_fill(unseen.unsqueeze(1), torch.nan)
-        return batch._replace(
-            future_target=future,
-            sample_weight=cut_variates(self.weight, self._future_steps),
-            unit=pick_variates(self.units).unsqueeze(1),
-        )
+        return Batch(inputs, future, cut("weight", shift, horizon), pick(self.units).unsqueeze(1))
+
+    def _runs(self, name: str, firsts: Array, count: int, columns: Array | None) -> Array | None:
+        """(windows, columns, count) rows from ``firsts`` on."""
+        if (values := getattr(self, name)) is None:
+            return None
+        margin = self.shape.length + self.extra_past
+        if self._cache.get(name, (None,))[0] is not values:
+            # With time last, a window is one block of memory.
+            padded = pad_rows(values.reshape(len(values), -1), margin, len(values) + 2 * margin)
+            self._cache[name] = values, np.ascontiguousarray(padded.T)
+        by_column = self._cache[name][1]
+        columns = np.arange(len(by_column)) if columns is None else columns
+        return sliding_window_view(by_column, count, 1)[columns, (firsts + margin)[:, None]]
+
+    def _first_negatives(self) -> Array:
+        """(tables, variates): the row of each series' first negative value."""
+        if "negatives" not in self._cache:
+            rows = np.where(self.target < 0, np.arange(len(self.target))[:, None], len(self.target))
+            firsts = np.minimum.reduceat(rows, self.firsts)
+            for number, table in enumerate(self.tables):
+                if table.earlier is not None and len(table.earlier):
+                    firsts[number, (table.earlier < 0).any(0)] = -1
+            self._cache["negatives"] = firsts
+        return self._cache["negatives"]
 
     def _history(
-        self, past: Array, starts: Array, owners: Array, variates: Array | None
+        self, past: Array, origins: Array, owners: Array, variates: Array | None
     ) -> Tensor | None:
         """The recent mean and deviation at each flat or empty window's end; NaN elsewhere."""
         # Two values that differ rule out nearly every window, at almost no cost.
-        windows, columns = np.nonzero(~(np.abs(past[:, 0] - past[:, -1]) > 0))
+        windows, columns = np.nonzero(~(np.abs(past[:, -min(5, past.shape[1])] - past[:, -1]) > 0))
         suspects = past[windows, :, columns]
         flat = ~(np.fmax.reduce(suspects, axis=1) > np.fmin.reduce(suspects, axis=1))
+        # A window that holds its series' first row has nothing before it.
+        has_more = origins - self.shape.lookback > self.firsts[owners]
+        has_more |= [self.tables[owner].earlier is not None for owner in owners]
+        flat &= has_more[windows] | np.isnan(suspects).all(1)
         if not flat.any():
             return None
         history = np.full((len(past), past.shape[2], 2), np.nan)
-        rows_from_end = starts + self.lookback - 1 - self.first_rows[owners + 1]
+        rows_from_end = origins - 1 - self.ends[owners]
         for window, column in zip(windows[flat].tolist(), columns[flat].tolist(), strict=True):
             variate = column if variates is None else int(variates[window, column])
             running = self._running_moments(int(owners[window]), variate)
@@ -262,15 +300,15 @@ class Windows:
         return torch.from_numpy(history)
 
     def _running_moments(self, owner: int, variate: int) -> Array:
-        if (owner, variate) not in self._histories:
+        if (owner, variate) not in self._cache:
             table = self.tables[owner]
             values = table.target[:, variate].astype(np.float64)
             if table.earlier is not None:
-                rows, order = table.earlier
-                values = np.append(rows[:, order[variate] if order else variate], values)
+                values = np.append(table.earlier[:, variate], values)
             # The variance is updated as the window slides, which a huge level would spoil.
             level = np.nan_to_num(values[np.isfinite(values).argmax()])
-            recent = pd.Series(values - level).rolling(self.lookback + HISTORY_ROWS, min_periods=1)
+            span = self.shape.lookback + HISTORY_ROWS
+            recent = pd.Series(values - level).rolling(span, min_periods=1)
             running = [recent.mean().ffill() + level, recent.std(ddof=0).ffill()]
-            self._histories[owner, variate] = np.stack(running, -1)
-        return self._histories[owner, variate]
+            self._cache[owner, variate] = np.stack(running, -1)
+        return self._cache[owner, variate]

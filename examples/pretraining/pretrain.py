@@ -1,0 +1,122 @@
+"""Make the starting weights from generated series: `python pretrain.py OUT.safetensors`."""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from generator import Generator
+from safetensors.torch import save_file
+from torch import nn
+
+from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
+from freeformer_forecast.nn.features import Describer, Description
+from freeformer_forecast.nn.scaling import RobustNorm
+from freeformer_forecast.training.loss import distribution_loss
+from freeformer_forecast.tuning import Tuning
+
+TUNING = Tuning()
+# A short and a long period, the longest usual horizon, and how often to draw them.
+KINDS = [
+    ((1, 1), 12, 3),
+    ((1, 1), 200, 3),
+    ((4, 1), 12, 2),
+    ((12, 1), 24, 4),
+    ((52, 1), 26, 3),
+    ((7, 1), 60, 2),
+    ((5, 1), 30, 0.5),
+    ((7, 364), 60, 2),
+    ((24, 1), 200, 2),
+    ((24, 168), 168, 3),
+    ((48, 336), 200, 1.5),
+    ((96, 672), 200, 0.7),
+    ((144, 1), 300, 0.5),
+    ((288, 1), 300, 0.5),
+]
+SERIES, ORIGINS, STEPS = 64, 8, 6
+
+
+def draw_windows(rng):
+    """One kind of series, described, with a few sampled steps of each window's future."""
+    odds = np.array([kind[2] for kind in KINDS])
+    periods, horizon, _ = KINDS[rng.choice(len(KINDS), p=odds / odds.sum())]
+    horizon = 768 if rng.random() < 0.03 else int(horizon * rng.uniform(0.4, 1))
+    lookback = min(max(TUNING.repeats * max(periods), 128), 2_048)
+    if rng.random() < 0.35:
+        lookback = int(lookback * np.exp(rng.uniform(np.log(0.06), 0)))
+    room = max(2 * horizon, lookback // 2)
+    generator = Generator(rng, SERIES, lookback + room + horizon, periods)
+    values = np.where(generator.gaps(), np.nan, generator.draw())
+    rows = np.arange(SERIES).repeat(ORIGINS)[:, None]
+    ends = lookback + rng.integers(room, size=rows.shape)
+    past = values[rows, ends + np.arange(-lookback, 0)]
+    lengths = np.exp(rng.uniform(np.log(max(2, lookback / 40)), np.log(lookback), rows.shape))
+    is_cut = rng.random(rows.shape) < (0.5 if lookback <= 364 else 0.15)
+    past[is_cut & (np.arange(lookback, 0, -1) > lengths)] = np.nan
+
+    steps = np.sort(np.ceil(horizon * rng.random(STEPS) ** 1.5)).astype(int)
+    window = RobustNorm(periods, TUNING)(torch.tensor(past))
+    found = Describer(lookback, torch.tensor(steps), periods, TUNING)(window)
+    target = ((torch.tensor(values[rows, ends + steps - 1]) - window.center) / window.scale).float()
+    target = target.where(target.isfinite(), torch.nan)
+
+    # Each series' errors count relative to those of its best simple forecast.
+    simple = torch.stack(
+        [
+            0 * target,
+            0 * target + found.levels[:, 3:4],
+            found.seasons[:, 3] + found.levels[:, 10:11],
+        ]
+    )
+    errors = ((simple - target).abs() * window.scale).view(3, SERIES, -1).nanmean(-1).amin(0)
+    unit = errors + 0.02 * torch.tensor(np.nanstd(values, 1))
+    weight = (window.scale / unit.repeat_interleave(ORIGINS)[:, None]).float().clamp(max=30)
+    kept = (weight[:, 0] > 0) & (target.nan_to_num().abs().amax(1) < 1e3)
+    steps = torch.tensor(steps).expand(len(kept), -1)
+    return [part[kept].half() for part in (*found, steps, target, weight)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--draws", type=int, default=8_000)
+    parser.add_argument("--steps", type=int, default=60_000)
+    args = parser.parse_args()
+    started, rng = time.process_time(), np.random.default_rng(0)
+    torch.manual_seed(0)
+    pool = [torch.cat(parts) for parts in zip(*(draw_windows(rng) for _ in range(args.draws)))]
+    print(f"{len(pool[0]):,} windows after {time.process_time() - started:.0f} s", flush=True)
+
+    example = Description(*pool[:5])
+    trunk, head = Trunk(pool[0].shape[-1], TUNING.width), Head(example, len(TUNING.knots), TUNING)
+    network = nn.ModuleDict({"trunk": trunk, "head": head})
+    shares = interpolation(torch.arange(TUNING.knots[-1] + 1), TUNING.knots).T.contiguous()
+    optimiser = torch.optim.AdamW(network.parameters(), 2e-3, (0.9, 0.98), 1e-8, 0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / 300, 1 - step / args.steps)
+    )
+    levels, total = torch.tensor(TUNING.levels), 0.0
+    for step in range(1, args.steps + 1):
+        chosen = torch.randint(len(pool[0]), (512,))
+        *found, steps, target, weight = (part.index_select(0, chosen).float() for part in pool)
+        found = Description(*found)
+        decoded = head.decode(trunk(found), found, shares[steps.long()].mT, steps)
+        errors = target - decoded.trend - decoded.seasons.sum(-2)
+        weight, errors = weight * errors.isfinite(), errors.nan_to_num()
+        losses = errors.abs() + distribution_loss(errors, decoded.spread, levels)
+        loss = (losses * weight).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True)
+        optimiser.step()
+        schedule.step()
+        total += (errors.detach().abs() * weight).mean().item()
+        if step % 2_000 == 0:
+            print(f"{step} {total / 2_000:.4f} {time.process_time() - started:.0f} s", flush=True)
+            total = 0.0
+    save_file(network.state_dict(), args.out)
+
+
+if __name__ == "__main__":
+    main()

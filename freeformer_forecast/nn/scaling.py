@@ -1,0 +1,111 @@
+"""RevIN (Kim et al., 2022): each window loses its level and its scale, and by default its spikes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from freeformer_forecast.nn.columns import Columns, ColumnTable
+from freeformer_forecast.nn.gaps import fill_gaps, masked_mean, may_hold
+from freeformer_forecast.tuning import Tuning
+
+# A prime, so that a cycle's peaks fall into different groups.
+_GROUPS = 17
+
+
+class Window(NamedTuple):
+    """A standardised look-back. Every field is (batch, variates, time or 1)."""
+
+    values: Tensor
+    observed: Tensor
+    """1 or 0."""
+    center: Tensor
+    scale: Tensor
+    """These two are in the data's own units and precision. A flat window's scale is 0."""
+
+
+def _bulk(values: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """About the ``rank``-th lowest and highest values, from the extremes of interleaved groups."""
+    padding = -values.shape[-1] % _GROUPS
+    groups = F.pad(values, (padding, 0), value=torch.nan).unflatten(-1, (-1, _GROUPS))
+    missing = groups.isnan()
+    lows = groups.masked_fill(missing, torch.inf).amin(-2).topk(rank, largest=False).values
+    highs = groups.masked_fill(missing, -torch.inf).amax(-2).topk(rank).values
+    return lows[..., -1:], highs[..., -1:]
+
+
+def without_spikes(values: Tensor, periods: tuple[int, ...], tuning: Tuning) -> Tensor:
+    """NaN for values far outside the others along the last axis, unless a period repeats them."""
+    low, high = _bulk(values, tuning.spike_rank)
+    # In widths of the bulk. It is NaN for a bulk of one value, as a slow mover's zeros are.
+    excess = (values - (low + high) / 2).abs() / (high - low).where(high > low, torch.nan) - 0.5
+    passed, newest = tuning.spike_fences
+    far = excess > passed
+    if not may_hold(far):
+        return values
+    spikes = far & ((~values.isnan()).sum(-1, keepdim=True) >= tuning.spike_min_rows)
+    # A run that reaches the window's end may be the start of something.
+    has_passed = (excess <= passed).flip(-1).long().cumsum(-1).flip(-1) > 0
+    spikes = spikes & (has_passed | (excess > newest))
+    for period in (period for period in periods if 1 < period < values.shape[-1]):
+        pairs = (far[..., period:] & far[..., :-period]).long()
+        spikes = spikes & (F.pad(pairs, (period, 0)) + F.pad(pairs, (0, period)) == 0)
+    return values.masked_fill(spikes, torch.nan)
+
+
+def _unit_moves(values: Tensor) -> Window:
+    """Moves from the last value, within [-1, 1], so that a small swing on a huge level survives.
+
+    The center of a window with no value is NaN.
+    """
+    present, center = ~values.isnan(), values[..., -1:]
+    if may_hold(center.isnan()):
+        steps = torch.arange(values.shape[-1], device=values.device)
+        center = values.gather(-1, (steps * present).amax(-1, keepdim=True))
+    moves = (values - center).nan_to_num()
+    reach = moves.abs().amax(-1, keepdim=True)
+    return Window((moves / reach.where(reach > 0, 1)).float(), present.float(), center, reach)
+
+
+class RobustNorm(nn.Module):
+    """Centres on the last value and scales by the mean deviation, mostly of the recent steps.
+
+    There is no epsilon, so any scale gives the same result.
+    """
+
+    def __init__(self, periods: tuple[int, ...], tuning: Tuning) -> None:
+        super().__init__()
+        self.periods, self.tuning = periods, tuning
+
+    def forward(self, values: Tensor, columns: Columns | None = None) -> Window:
+        """From raw (batch, variates, time)."""
+        values = without_spikes(values, self.periods, self.tuning)
+        moves, observed, center, reach = _unit_moves(values)
+
+        def deviation(steps: int) -> Tensor:
+            part, mask = moves[..., -steps:], observed[..., -steps:]
+            return masked_mean((part - masked_mean(part, mask)).abs(), mask)
+
+        recent = deviation(max(self.tuning.recent_steps, self.periods[0]))
+        spread = recent.lerp(deviation(values.shape[-1]), self.tuning.old_scale_share)
+        return Window(moves / spread.where(spread > 0, 1), observed, center, reach * spread)
+
+
+class PublishedNorm(nn.Module):
+    """The mean and the standard deviation, and then each column's learned gain and shift."""
+
+    def __init__(self, table: ColumnTable) -> None:
+        super().__init__()
+        table.add("gain", torch.ones(1), trained=True)
+        table.add("shift", torch.zeros(1), trained=True)
+
+    def forward(self, values: Tensor, columns: Columns) -> Window:
+        moves, observed, center, reach = _unit_moves(values)
+        mean = masked_mean(moves, observed)
+        variance = masked_mean((moves - mean).square(), observed)
+        deviation = variance.where(variance > 0, 1).sqrt()
+        gain, shift = columns["gain"], columns["shift"]
+        scores = fill_gaps((moves - mean) / deviation, observed > 0) * gain + shift
+        scale = reach * deviation / gain
+        return Window(scores, observed, center + reach * mean - shift * scale, scale)
