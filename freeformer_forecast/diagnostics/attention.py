@@ -1,7 +1,7 @@
-"""The attention matrices of a network, their ranks and their plot."""
+"""The attention matrices of a network, their ranks, the leaders, and their plot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +12,24 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from torch import Tensor
+from torch.nn import functional as F
 
+from freeformer_forecast.diagnostics.labels import PLAIN, shortened
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.bases import branch_names
 from freeformer_forecast.nn.encoder import Block
+from freeformer_forecast.nn.inputs import Inputs
 
 MOST_LABELS = 21
-LONGEST_LABEL = 18
+MOST_CELLS = 100
+MOST_BARS = 15
+LEADER_COLUMNS = ["variate", "leader", "lag", "weight"]
 COLOURS = {"softmax": "tab:blue", "learned": "tab:orange", "combined": "black"}
 
 
 def _singular_values(matrix: pd.DataFrame) -> Any:
     values = np.linalg.svd(matrix.to_numpy(np.float64), compute_uv=False)
-    return values / values[0]
+    return values / (values[0] or 1)
 
 
 def _rank_tolerance(size: int) -> float:
@@ -33,16 +38,22 @@ def _rank_tolerance(size: int) -> float:
 
 @dataclass(frozen=True)
 class AttentionReport:
-    """Each attention layer's matrices, averaged over its heads.
+    """Each attention layer's matrices, averaged over its heads, and each variate's leaders.
 
     Attributes
     ----------
     matrices
         A variates × variates frame for each (branch, layer, kind). A row says where its variate
         looks. The kinds are "softmax" (A), "learned" (softplus(B)) and "combined".
+    leaders
+        A row for each link that `fit` found: a surprise in ``leader``, which is another variate
+        or a past covariate, tends to reach ``variate`` after ``lag`` steps. ``weight`` is the
+        link's share of the variate's attention, and its strongest link comes first. Leading is
+        not causing: both may follow something else.
     """
 
     matrices: dict[tuple[str, int, str], pd.DataFrame]
+    leaders: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=LEADER_COLUMNS))
 
     @property
     def ranks(self) -> pd.DataFrame:
@@ -75,16 +86,20 @@ class AttentionReport:
         return pd.Series(shares, name="learned_share").rename_axis(["branch", "layer"])
 
     def ordered(self, names: Sequence[Any]) -> Self:
-        return type(self)({key: m.loc[names, names] for key, m in self.matrices.items()})
+        """The report with its variates in the order of ``names``."""
+        places = {name: place for place, name in enumerate(names)}
+        order = np.argsort([places[name] for name in self.leaders["variate"]], kind="stable")
+        matrices = {key: matrix.loc[names, names] for key, matrix in self.matrices.items()}
+        return type(self)(matrices, self.leaders.iloc[order].reset_index(drop=True))
 
     def plot(self) -> Figure:
-        """A row for each branch and layer: the heat maps, then their singular values."""
+        """A row of heat maps and singular values for each branch and layer, then the leaders."""
         shares = self.learned_share
         kinds = list(dict.fromkeys(kind for _, _, kind in self.matrices))
-        size = (4.2 * (len(kinds) + 1), 3.7 * len(shares))
-        figure, rows = plt.subplots(
-            len(shares), len(kinds) + 1, figsize=size, squeeze=False, layout="constrained"
-        )
+        n_rows = len(shares) + (not self.leaders.empty)
+        figure = plt.figure(figsize=(4.2 * (len(kinds) + 1), 3.7 * n_rows), layout="constrained")
+        grid = figure.add_gridspec(n_rows, 1)
+        rows = [grid[row].subgridspec(1, len(kinds) + 1).subplots() for row in range(len(shares))]
         for (*maps, curves), ((branch, layer), share) in zip(rows, shares.items(), strict=True):
             for axes, kind in zip(maps, kinds, strict=True):
                 matrix = self.matrices[branch, layer, kind]
@@ -102,60 +117,104 @@ class AttentionReport:
             curves.set(title=f"learned share {share:.1%}", xlabel="singular value's number")
             curves.set_ylabel("relative to the largest")
             curves.legend(fontsize="small")
+        if not self.leaders.empty:
+            _plot_leaders(*grid[-1].subgridspec(1, 2).subplots(), self.leaders)
         return figure
 
 
 def _heat_map(axes: Axes, matrix: pd.DataFrame, title: str) -> None:
-    values = matrix.to_numpy()
+    # A cell shows the largest of a block of weights, since a lone pixel would not be seen.
+    count, block = len(matrix), -(-len(matrix) // MOST_CELLS)
+    weights = torch.tensor(matrix.to_numpy())
+    cells = F.max_pool2d(weights[None], block, ceil_mode=True)[0].numpy()
     # A few large weights would leave all the others one colour.
-    top = np.quantile(values, 0.995) if len(values) > MOST_LABELS else values.max()
+    top = np.quantile(cells[cells > 0], 0.99) if count > MOST_LABELS else cells.max()
+    edge = block * len(cells) - 0.5
     image = axes.imshow(
-        values, norm=PowerNorm(0.7, 0, top or values.max()), interpolation="nearest"
+        cells,
+        cmap="Blues",
+        norm=PowerNorm(0.7, 0, top),
+        interpolation="nearest",
+        extent=(-0.5, edge, edge, -0.5),
     )
-    axes.figure.colorbar(image, shrink=0.8, extend="max" if top < values.max() else "neither")
-    ticks = range(0, len(matrix), -(-len(matrix) // MOST_LABELS))
-    names = (str(matrix.index[tick]) for tick in ticks)
-    labels = [n if len(n) <= LONGEST_LABEL else n[: LONGEST_LABEL - 1] + "…" for n in names]
-    as_text: dict[str, Any] = {"parse_math": False, "usetex": False, "fontsize": "x-small"}
-    axes.set_xticks(ticks, labels, rotation=90, **as_text)
-    axes.set_yticks(ticks, labels, **as_text)
+    axes.figure.colorbar(image, shrink=0.8, extend="max" if top < cells.max() else "neither")
+    ticks = range(0, count, -(-count // MOST_LABELS))
+    labels = [shortened(matrix.index[tick]) for tick in ticks]
+    axes.set_xticks(ticks, labels, rotation=90, fontsize="x-small", **PLAIN)
+    axes.set_yticks(ticks, labels, fontsize="x-small", **PLAIN)
     axes.set_title(title)
+
+
+def _plot_leaders(bars: Axes, lags: Axes, leaders: pd.DataFrame) -> None:
+    strongest = leaders.nlargest(MOST_BARS, "weight")
+    labels = [
+        f"{shortened(link.leader)} → {shortened(link.variate)}, lag {link.lag}"
+        for link in strongest.itertuples()
+    ]
+    bars.barh(range(len(labels)), strongest["weight"])
+    bars.set_yticks(range(len(labels)), labels, fontsize="small", **PLAIN)
+    bars.set_ylim(max(len(labels), 5) - 0.5, -0.5)
+    bars.set(title=f"leaders: the strongest {len(labels)} of {len(leaders)} links", xlabel="weight")
+    counts = leaders["lag"].value_counts()
+    lags.bar(counts.index, counts)
+    lags.set(title="all links by lag", xlabel="lag, in steps", ylabel="links")
+    lags.locator_params(integer=True, min_n_ticks=1)
+
+
+def _leaders(
+    network: FreEformer, variates: Tensor | None, names: Sequence[Any], past_names: Sequence[Any]
+) -> pd.DataFrame:
+    rows = []
+    if network.leaders is not None:
+        columns = network.columns(None if variates is None else variates[:1])
+        located = network.leaders.locate(columns)[0]
+        strengths = F.softplus(columns["link_logits"][0]) * F.pad(located > 0, (1, 0), value=True)
+        weights = strengths[:, 1:] / (1 + strengths.sum(-1, keepdim=True))
+        numbered = (f"past covariate {number}" for number in range(network.leaders.n_covariates))
+        sources = [None, *(list(past_names) or numbered), *names]
+        fields = (part.tolist() for part in (located, columns["lags"][0], weights))
+        for name, *links in zip(names, *fields, strict=True):
+            by_weight = sorted(zip(*links, strict=True), key=lambda link: -link[-1])
+            rows += [(name, sources[number], *link) for number, *link in by_weight if number]
+    return pd.DataFrame(rows, columns=LEADER_COLUMNS).astype({"lag": int, "weight": float})
 
 
 @torch.no_grad()
 def explain(
-    network: FreEformer, inputs: Sequence[Tensor | None], names: Sequence[Any]
+    network: FreEformer, inputs: Inputs, names: Sequence[Any], past_names: Sequence[Any] = ()
 ) -> AttentionReport:
-    """The report for a network in evaluation mode, averaged over the windows of ``inputs``."""
+    """The report for a network in evaluation mode, averaged over the windows of ``inputs``.
+
+    ``names`` are those of the windows' variates, and ``past_names`` of the past covariates.
+    """
     seen: list[dict[str, Tensor]] = []
 
-    def record(block: Any, arguments: tuple[Tensor, ...]) -> None:
-        attention = block.attention
-        softmax = torch.stack(
-            [attention.softmax_weights(one[None])[0].mean(0) for one in arguments[1]]
-        ).mean(0)
-        seen.append({"softmax": softmax})
+    def record(block: Any, arguments: tuple[Any, ...]) -> None:
+        attention, (_, qkv, about, *_) = block.attention, arguments
+        softmax = sum(attention.softmax_weights(one[None])[0].mean(0) for one in qkv) / len(qkv)
+        # All windows hold the same variates, and so the same learned term.
+        learned = None if about.links is None else about.links.matrix()[0]
         if attention.learned is not None:
-            seen[-1]["learned"] = attention.learned.matrix(len(softmax))
-        seen[-1]["combined"] = (
-            softmax if attention.learned is None else attention.learned.combine(softmax)
-        )
+            ids = None if about.ids is None else about.ids[0]
+            learned = attention.learned.matrix(len(softmax), ids=ids)
+        seen.append({"softmax": softmax})
+        if learned is not None:
+            seen[-1]["learned"] = learned
+        seen[-1]["combined"] = F.normalize(sum(seen[-1].values()), p=1, dim=-1)
 
     blocks = [module for module in network.modules() if isinstance(module, Block)]
     hooks = [block.register_forward_pre_hook(record) for block in blocks]
     try:
-        network(*inputs)
+        network.decompose(inputs)
     finally:
         for hook in hooks:
             hook.remove()
     config = network.config
     branches = branch_names(config.basis, config.branches)
     places = [(branch, layer) for branch in branches for layer in range(config.n_layers)]
-    return AttentionReport(
-        {
-            (*place, kind): pd.DataFrame(matrix.cpu().numpy(), names, names)
-            # A hedged network goes on to the windows upside down.
-            for place, matrices in zip(places, seen[: len(places)], strict=True)
-            for kind, matrix in matrices.items()
-        }
-    )
+    matrices = {
+        (*place, kind): pd.DataFrame(matrix.cpu().numpy(), names, names)
+        for place, layer in zip(places, seen, strict=True)
+        for kind, matrix in layer.items()
+    }
+    return AttentionReport(matrices, _leaders(network, inputs.variates, names, past_names))

@@ -8,6 +8,8 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from scipy import signal
 
+from freeformer_forecast.diagnostics.labels import plain_legend
+
 MOST_CURVES = 8
 LONGEST_SEGMENT = 4_096
 MIN_ROWS = 8
@@ -59,10 +61,6 @@ def plot_spectrum(series: Any, n_periods: int = 3) -> Figure:
         max(power.min() if has_curves else mean.min(), mean.max() * 1e-7), 10 * power.max()
     )
     overall = str(frame.columns[0]) if frame.shape[1] == 1 else "mean"
-    # Labels are set afterwards, since matplotlib drops those that start with an underscore.
-    legend = axes.legend(curves, [" "] * len(curves), fontsize="small", loc="upper left", ncols=2)
-    for text, name in zip(
-        legend.get_texts(), [*frame.columns[: len(curves) - 1], overall], strict=True
-    ):
-        text.set(text=str(name), parse_math=False, usetex=False)
+    names = [*frame.columns[: len(curves) - 1], overall]
+    plain_legend(axes, curves, names, loc="upper left", ncols=2)
     return figure
