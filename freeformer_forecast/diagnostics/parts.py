@@ -14,7 +14,6 @@ from freeformer_forecast.diagnostics.forecast import ForecastReport
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.rolling import roll
-from freeformer_forecast.training.cycles import group_means
 from freeformer_forecast.training.summary import cycle_name
 from freeformer_forecast.training.windows import Array
 
@@ -144,7 +143,8 @@ def _future_parts(
     swings = swings - constant.T
     places = calendar.bins(grid[0]), calendar.bins(position[0, lookback : lookback + n])
     for period, size, bins, ahead in zip(calendar.periods, calendar.sizes, *places, strict=True):
-        profile = np.nan_to_num(group_means(swings, bins.cpu().numpy(), size))
+        means = pd.DataFrame(swings).groupby(bins.cpu().numpy()).mean()
+        profile = means.reindex(range(size), fill_value=0).to_numpy()
         swings = swings - profile[bins.tolist()]
         by_cycle[period] = profile[ahead.tolist()].T
 
