@@ -1,6 +1,8 @@
 import copy
 import pickle
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -117,6 +119,27 @@ def test_nothing_to_replace_and_a_new_token_count_are_errors():
         enhance_attention(encoder(), x, include="decoder*")
     with pytest.raises(ValueError, match="built for 6 tokens and got 5"):
         enhance_attention(encoder(), x)(x[:, :5])
+
+
+@pytest.mark.parametrize("kind", ["array", "frame", "tensor"])
+def test_layers_over_the_variates_start_from_their_leaders_and_others_from_noise(kind):
+    values = np.random.default_rng(0).normal(size=(600, 6))
+    values[3:, 4] += 2 * values[:-3, 1]
+    frame = pd.DataFrame(values, pd.date_range("2024", periods=600, freq="h"))
+    data = {"array": values, "frame": frame, "tensor": torch.tensor(values)}[kind]
+    network = nn.Transformer(8, 2, 1, 1, 16, batch_first=True)
+    enhance_attention(network, (torch.randn(2, 6, 8), torch.randn(2, 5, 8)), data=data)
+    over_variates, other = (F.softplus(term.logits) for term in terms(network).values())
+    links = over_variates * (1 - torch.eye(6)) > 0.01
+    assert links.nonzero().tolist() == [[4, 1]] and over_variates[4, 1] > 3
+    assert (other > 0.01).all()
+
+
+def test_data_of_another_width_is_refused_before_anything_changes():
+    network = encoder()
+    with pytest.raises(ValueError, match=r"shape is \(50, 4\).*\[6\] tokens"):
+        enhance_attention(network, torch.randn(3, 6, 8), data=np.ones((50, 4)))
+    assert not terms(network)
 
 
 def test_neuralforecasts_itransformer():

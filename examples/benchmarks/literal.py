@@ -35,13 +35,14 @@ def _encoded(encoder, spectrum):
 
 
 def literal_forward(network, window):
-    x, norm, mixer = window.mT, network.norm, network.mixer
+    x, mixer = window.mT, network.mixer
+    gain, shift = network.columns["gain"], network.columns["shift"]
     mean, deviation = x.mean(-1, keepdim=True), x.std(-1, correction=0, keepdim=True)
-    x = (x - mean) / deviation * norm.gain + norm.shift
+    x = (x - mean) / deviation * gain + shift
     extended = torch.einsum("bnt,d->bndt", x, mixer.extension)
     spectrum = torch.fft.rfft(extended, norm="ortho")
     real, imaginary = map(_encoded, mixer.branch_encoders(), (spectrum.real, spectrum.imag))
     restored = torch.fft.irfft(torch.complex(real, imaginary), x.shape[-1], norm="ortho")
     hidden = F.gelu(_linear(mixer.head, (restored + extended).flatten(2)))
-    y = _dropped(_linear(network.head, hidden), network)
-    return ((y - norm.shift) / norm.gain * deviation + mean).mT
+    y = _dropped(_linear(network.head, hidden), network.head)
+    return ((y - shift) / gain * deviation + mean).mT

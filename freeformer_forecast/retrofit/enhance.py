@@ -12,12 +12,15 @@ from torch import nn
 
 from freeformer_forecast.nn.attention import LearnedTerm
 from freeformer_forecast.retrofit.adapters import ADAPTERS, Adapter, Call, is_same
+from freeformer_forecast.retrofit.start import starting_logits
 
 Network = TypeVar("Network", bound=nn.Module)
 Filter = str | Sequence[str] | Callable[[str, nn.Module], bool]
 
 
-def enhance_attention(network: Network, example_inputs: Any, include: Filter = "*") -> Network:
+def enhance_attention(
+    network: Network, example_inputs: Any, include: Filter = "*", *, data: Any = None
+) -> Network:
     """Give the self-attention layers of ``network`` FreEformer's learned term, in place.
 
     The layers keep their weights and names. Each gains one tokens × tokens parameter, so make
@@ -34,6 +37,10 @@ def enhance_attention(network: Network, example_inputs: Any, include: Filter = "
     include
         Which layers to change: a pattern for their names, such as ``"encoder.layers.0.*"``, a
         list of patterns, or a function of the name and the layer.
+    data
+        Training rows of the variates: a frame, a Darts series or an array (rows, variates). A
+        layer with one token for each variate then starts from the links to each variate's
+        leaders, as FreEformer does, and not from noise. The columns must be in the tokens' order.
     """
     candidates = {
         name: (layer, adapter)
@@ -61,6 +68,8 @@ def enhance_attention(network: Network, example_inputs: Any, include: Filter = "
                 "attention needs a fixed count. Leave it out with `include`."
             )
         chosen[name][1].check(chosen[name][0], name)
+    counts = {call.n_tokens for seen in calls.values() for call in seen if call}
+    start = None if data is None else starting_logits(data, counts)
 
     for name, (call, *_) in calls.items():
         assert call is not None
@@ -68,6 +77,8 @@ def enhance_attention(network: Network, example_inputs: Any, include: Filter = "
         # A change of class keeps the parameters' names, and every reference to the layer.
         layer.__class__ = adapter
         layer.learned = LearnedTerm(call.n_tokens).to(call.like).train(layer.training)
+        if start is not None and len(start) == call.n_tokens:
+            layer.learned.load_state_dict({"logits": start})
         if isinstance(layer, nn.MultiheadAttention):
             # With this flag set, TransformerEncoderLayer runs a fused kernel and never calls it.
             layer._qkv_same_embed_dim = False

@@ -45,7 +45,9 @@ def test_onednn_gives_torchs_outputs_and_two_orders_of_gradients(shape, width, f
 
 def test_a_wide_network_gives_the_literal_outputs_and_gradients():
     torch.manual_seed(0)
-    network = FreEformer(70, 12, 4, additions=False, n_layers=2, embed_size=3, dropout=0)
+    network = FreEformer(
+        70, 12, 4, additions=False, n_layers=2, embed_size=3, dropout=0, bounds=None
+    )
     window = torch.randn(3, 12, 70)
     outputs = network(window), literal_forward(network, window)
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
