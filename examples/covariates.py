@@ -13,7 +13,7 @@ X = pd.DataFrame(
 sales = 100 + 20 * (days.dayofweek >= 5) + 60 * X["promotion"] - 15 * (X["sky"] == "rain")
 sales += rng.normal(0, 4, 1007)
 
-forecaster = FreEformerForecaster(28, random_state=0).fit(sales[:1000], X[:1000], fh=range(1, 8))
+forecaster = FreEformerForecaster(random_state=0).fit(sales[:1000], X[:1000], fh=range(1, 8))
 
 next_week = X[1000:].assign(promotion=False)
 usual = forecaster.predict(X=next_week)

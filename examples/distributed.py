@@ -15,6 +15,6 @@ nodes = int(os.environ.get("WORLD_SIZE", 1)) // per_node
 trainer = {"strategy": "ddp", "accelerator": "cpu", "devices": per_node, "num_nodes": nodes}
 
 series = [TimeSeries.from_dataframe(sites(20, seed)) for seed in range(3)]
-model = FreEformerModel(96, random_state=0, pl_trainer_kwargs=trainer).fit(series)
+model = FreEformerModel(random_state=0, pl_trainer_kwargs=trainer).fit(series)
 model.save("distributed.pt")
 print(f"Process {os.environ.get('RANK', 0)} forecasts {len(model.predict(24, series))} series")

@@ -6,7 +6,7 @@ from generated import sites
 from freeformer_forecast import FreEformerModel, plot_spectrum
 
 series = TimeSeries.from_dataframe(sites())
-report = FreEformerModel(96, random_state=0).fit(series).explain_attention(series)
+report = FreEformerModel(random_state=0).fit(series).explain_attention(series)
 print(report.ranks.round(2))
 report.plot().savefig("attention.png")
 plot_spectrum(series).savefig("spectrum.png")

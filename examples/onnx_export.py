@@ -7,7 +7,8 @@ from generated import sites
 from freeformer_forecast import FreEformerModel
 
 load = sites()
-model = FreEformerModel(96, random_state=0).fit(TimeSeries.from_dataframe(load))
+model = FreEformerModel(random_state=0).fit(TimeSeries.from_dataframe(load))
 model.to_onnx("load.onnx")
-np.savez("recent.npz", values=load[-96:], times=load.index[-96:])
+recent = load[-model.summary().lookback :]
+np.savez("recent.npz", values=recent, times=recent.index)
 print("First step:", model.predict(1).values()[0].round(2))

@@ -11,7 +11,8 @@ from freeformer_forecast import FreEformerModel
 series = TimeSeries.from_dataframe(sites())
 train, test = series[: -24 * 14], series[-24 * 14 :]
 
-model = FreEformerModel(input_chunk_length=96, random_state=0).fit(train)
+model = FreEformerModel(output_chunk_length=24, random_state=0).fit(train)
+print(model.summary())
 
 days = {"start": test.start_time(), "forecast_horizon": 24, "stride": 24, "last_points_only": False}
 forecasts = {

@@ -35,7 +35,7 @@ y = (y - y[:train_rows].mean()) / y[:train_rows].std()
 linear = {"seq_len": LOOKBACK, "pred_len": HORIZON, "num_epochs": 10, "batch_size": 32, "lr": 1e-3}
 # The networks train once. The others are cheap enough to refit on every fold.
 contestants = {
-    "FreEformer": (FreEformerForecaster(LOOKBACK, random_state=0), "no-update_params"),
+    "FreEformer": (FreEformerForecaster(random_state=0), "no-update_params"),
     "LTSF linear": (LTSFLinearForecaster(**linear), "no-update_params"),
     "LTSF DLinear": (LTSFDLinearForecaster(**linear), "no-update_params"),
     "LTSF NLinear": (LTSFNLinearForecaster(**linear), "no-update_params"),

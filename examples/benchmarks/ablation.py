@@ -1,4 +1,4 @@
-"""Test errors with another basis, attention or branch layout, one change at a time.
+"""Test errors with another basis, attention, branch layout or start, one change at a time.
 
 python ablation.py ETTh1:96 ili:12 los_loop --data FOLDER
 """
@@ -15,6 +15,9 @@ VARIANTS = {
     "softmax attention": {"attention": "softmax"},
     "shared branches": {"branches": "shared"},
     "joint branches": {"branches": "joint"},
+    "random weights": {"pretrained": False},
+    "quick": {"effort": "quick"},
+    "thorough": {"effort": "thorough"},
     "no calendar": {"calendar": False},
     "no calendar, no additions": {"calendar": False, "additions": False},
 }
@@ -23,12 +26,14 @@ VARIANTS = {
 def main():
     parser = protocol.parser(__doc__)
     parser.add_argument("tasks", nargs="+", help="NAME:HORIZON")
+    parser.add_argument("--variants", nargs="+", default=list(VARIANTS), choices=VARIANTS)
     args = protocol.start(parser)
     rows = []
     for spec in args.tasks:
         task = tasks.parse(spec)
         data, horizon = tasks.split(task, args.data), task.horizons[0]
-        for (variant, options), seed in itertools.product(VARIANTS.items(), args.seeds):
+        for variant, seed in itertools.product(args.variants, args.seeds):
+            options = VARIANTS[variant]
             model = protocol.build("freeformer", data, task.lookback, horizon, seed, **options)
             forecasts = protocol.backtest(protocol.fit(model, data), data, horizon)
             scores = protocol.errors(forecasts, protocol.test_windows(data, horizon))

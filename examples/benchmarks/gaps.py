@@ -35,7 +35,7 @@ def uci(folder):
 
 
 def main():
-    args = protocol.start(protocol.parser(__doc__))
+    args = protocol.start(protocol.parser(__doc__), needs_data=True)
     rows = []
     for read in (valencia, uci):
         frame = read(args.data)

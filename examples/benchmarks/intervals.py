@@ -1,4 +1,4 @@
-"""Coverage of an 80% interval, and the pinball loss of its three quantiles, on the test windows.
+"""Coverage of an 80% interval, for single steps and for totals, and its quantiles' pinball loss.
 
 python intervals.py ETTh1:96 bike --data FOLDER
 """
@@ -12,6 +12,16 @@ import tasks
 from darts.utils.likelihood_models import QuantileRegression
 
 LEVELS = [0.1, 0.5, 0.9]
+TOTAL_WINDOWS, SAMPLES = 100, 200
+
+
+def total_coverage(model, data, horizon):
+    """How often a column's sum over the horizon lies in the 80% interval of its samples' sums."""
+    stride = (len(data.series) - data.test_start) // TOTAL_WINDOWS | 1
+    totals = protocol.backtest(model, data, horizon, stride, num_samples=SAMPLES).sum(1)
+    low, high = np.quantile(totals, [LEVELS[0], LEVELS[-1]], axis=-1)
+    truth = protocol.test_windows(data, horizon, stride).sum(1)
+    return ((low <= truth) & (truth <= high)).mean()
 
 
 def main():
@@ -33,8 +43,11 @@ def main():
             covered = (errors[..., 0] >= 0) & (errors[..., -1] <= 0)
             pinball = np.maximum(errors * LEVELS, errors * np.subtract(LEVELS, 1))
             scores = {"coverage": covered.mean(), "pinball": pinball.mean()}
+            scores["totals"] = total_coverage(model, data, horizon)
             protocol.report(rows, task=spec, model=name, seed=seed, **scores)
-    means = pd.DataFrame(rows).groupby(["task", "model"], sort=False)[["coverage", "pinball"]]
+    means = pd.DataFrame(rows).groupby(["task", "model"], sort=False)[
+        ["coverage", "totals", "pinball"]
+    ]
     print(means.mean().round(4).to_string())
 
 

@@ -13,7 +13,7 @@ from darts import TimeSeries
 
 
 def m4_hourly(folder):
-    """Training series, test values, look-back and season."""
+    """Training series, test values, the peers' look-back and the season."""
     train, test = (
         pd.read_csv(folder / f"m4_hourly_{part}.csv.gz", index_col=0) for part in ("train", "test")
     )
@@ -37,7 +37,7 @@ def forecast(name, series, lookback, horizon, season, seed):
     if name == "freeformer":
         from freeformer_forecast import FreEformerModel
 
-        model = FreEformerModel(lookback, horizon, random_state=seed).fit(series, verbose=False)
+        model = FreEformerModel(None, horizon, random_state=seed).fit(series, verbose=False)
         return np.stack([one.values()[:, 0] for one in model.predict(horizon, series)])
     # The peer's loss needs series on one scale, and its early stopping a validation part.
     scales = [one.values().std() or 1.0 for one in series]
@@ -59,7 +59,7 @@ def main():
     parser = protocol.parser(__doc__)
     parser.add_argument("--panels", nargs="+", default=list(panels), choices=panels)
     parser.add_argument("--models", nargs="+", default=["naive", "freeformer", "nhits"])
-    args = protocol.start(parser)
+    args = protocol.start(parser, needs_data=True)
     rows = []
     for panel, name, seed in itertools.product(args.panels, args.models, args.seeds):
         series, test, lookback, season = panels[panel](args.data)

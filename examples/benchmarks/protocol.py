@@ -23,9 +23,11 @@ def parser(description: str) -> argparse.ArgumentParser:
     return arguments
 
 
-def start(arguments: argparse.ArgumentParser) -> argparse.Namespace:
+def start(arguments: argparse.ArgumentParser, *, needs_data: bool = False) -> argparse.Namespace:
     """Parse the command line, set the thread count and silence the peers' logs."""
     args = arguments.parse_args()
+    if needs_data and args.data is None:
+        arguments.error("this benchmark needs --data FOLDER")
     torch.set_num_threads(args.threads)
     silence()
     return args
@@ -51,8 +53,8 @@ def timed(call) -> tuple[object, float]:
     return result, time.perf_counter() - started
 
 
-def build(name: str, data: Split, lookback: int, horizon: int, seed: int, **options):
-    """An untrained Darts model by its benchmark name."""
+def build(name: str, data: Split, lookback: int | None, horizon: int, seed: int, **options):
+    """An untrained Darts model by its benchmark name. Only ours can choose its own look-back."""
     if name in peers.DARTS_PEERS:
         facts = {"rows": len(data.series), "has_covariates": data.known is not None}
         return peers.darts_peer(name, lookback, horizon, random_state=seed, **facts, **options)
@@ -73,7 +75,7 @@ def fit(model, data: Split, *, use_validation: bool = True, end: int | None = No
 
 
 def backtest(model, data: Split, horizon: int, stride: int = 1, **options) -> np.ndarray:
-    """Forecasts for the test part: (windows, horizon, columns)."""
+    """Forecasts for the test part: (windows, horizon, columns), and samples if several."""
     forecasts = model.historical_forecasts(
         data.series,
         future_covariates=data.known,
@@ -85,7 +87,8 @@ def backtest(model, data: Split, horizon: int, stride: int = 1, **options) -> np
         verbose=False,
         **options,
     )
-    return np.stack([forecast.values(copy=False) for forecast in forecasts])
+    values = np.stack([forecast.all_values(copy=False) for forecast in forecasts])
+    return values if values.shape[-1] > 1 else values[..., 0]
 
 
 def test_windows(data: Split, horizon: int, stride: int = 1) -> np.ndarray:

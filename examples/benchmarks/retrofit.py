@@ -1,4 +1,4 @@
-"""Other Transformers with and without enhanced attention, from the same starting weights.
+"""Other Transformers with and without enhanced attention, whose B starts from noise or from data.
 
     python retrofit.py ETTh1:96 los_loop --models itransformer patchtst --data FOLDER
 
@@ -37,15 +37,16 @@ def build(name, lookback, horizon, n_variates):
     return network, lambda x: {"insample_y": x.mT.flatten(0, 1).unsqueeze(-1)}
 
 
-def run(name, enhanced, data, lookback, horizon, seed):
+def run(name, variant, data, lookback, horizon, seed):
     values = torch.tensor(data.series.values())
     windows = values.unfold(0, lookback + horizon, 1).mT
     training = windows[: data.train_end - lookback - horizon + 1]
     validation = windows[data.train_end - lookback : data.test_start - lookback - horizon + 1]
     torch.manual_seed(seed)
     network, wrap = build(name, lookback, horizon, values.shape[1])
-    if enhanced:
-        enhance_attention(network, wrap(training[:2, :lookback]))
+    if variant != "plain":
+        rows = data.series[: data.train_end] if variant == "from data" else None
+        enhance_attention(network, wrap(training[:2, :lookback]), data=rows)
 
     def errors(batch):
         forecast = network(wrap(batch[:, :lookback]))
@@ -90,14 +91,13 @@ def main():
     for spec, name, seed in itertools.product(args.tasks, args.models, args.seeds):
         task = tasks.parse(spec)
         data = tasks.split(task, args.data)
-        plain, enhanced = (
-            run(name, on, data, task.lookback, task.horizons[0], seed) for on in (False, True)
-        )
-        gain = 100 * (1 - enhanced / plain)
-        protocol.report(
-            rows, task=spec, model=name, plain=plain, enhanced=enhanced, gain_percent=gain
-        )
-    table = pd.DataFrame(rows).groupby(["task", "model"], sort=False).agg(["mean", "std"])
+        # PatchTST's tokens are stretches of time, which have no leaders.
+        variants = ["plain", "from noise", *["from data"] * (name != "patchtst")]
+        errors = [run(name, one, data, task.lookback, task.horizons[0], seed) for one in variants]
+        for variant, mse in zip(variants, errors, strict=True):
+            gain = 100 * (1 - mse / errors[0])
+            protocol.report(rows, task=spec, model=name, start=variant, mse=mse, gain_percent=gain)
+    table = pd.DataFrame(rows).groupby(["task", "model", "start"], sort=False).agg(["mean", "std"])
     print(table.round(4).to_string())
 
 

@@ -72,7 +72,7 @@ def fit(args):
 
 
 def calls(args):
-    """One forecast and two backtests on ETTh1. Ours is a default fit, whose hedge takes time."""
+    """One forecast and two backtests on ETTh1."""
     data = tasks.split(tasks.parse("ETTh1"), args.data)
     models = {
         name: protocol.fit(protocol.build(name, data, 96, 96, 0, **options), data)
@@ -102,7 +102,7 @@ def folds(args):
     for columns, history in [(7, 1_500), (7, 30_000), (321, 1_500), (321, 15_000)]:
         y, fh = generated(history + 20 * 24, columns), np.arange(1, 25)
         pair = (
-            FreEformerForecaster(96, pl_trainer_kwargs={"max_steps": 1}, verbose=False),
+            FreEformerForecaster(96, effort="quick", verbose=False),
             LTSFLinearForecaster(96, 24, num_epochs=1, batch_size=512, in_channels=columns),
         )
         cv, results = ExpandingWindowSplitter(fh, history, 24), []
@@ -174,7 +174,7 @@ def retraining(args):
 def fit_generated(rows, columns, n_series):
     series = [TimeSeries.from_dataframe(generated(rows, columns, seed)) for seed in range(n_series)]
     FreEformerModel(2, n_epochs=1).fit(series[0][:10], verbose=False)
-    model = FreEformerModel(96, random_state=0)
+    model = FreEformerModel(output_chunk_length=24, random_state=0)
     fit_s = protocol.timed(lambda: model.fit(series, verbose=False))[1]
     return {"fit_s": fit_s, "predict_ms": 1e3 * typical(lambda: model.predict(24, series), 0.3)}
 

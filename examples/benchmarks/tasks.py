@@ -12,7 +12,8 @@ from darts import datasets as darts_datasets
 @dataclass(frozen=True)
 class Task:
     name: str
-    lookback: int = 96
+    # None leaves it to the model, which only ours can do.
+    lookback: int | None = 96
     horizons: tuple[int, ...] = (96, 192, 336, 720)
     # Ends of the training, validation and test parts: rows, or shares of all rows.
     ends: tuple[float, float, float] = (0.7, 0.8, 1.0)
@@ -46,6 +47,8 @@ PAPER_TASKS = [
 ]
 OTHER_TASKS = [
     Task("los_loop", 12, (12,)),
+    Task("danube_discharge", 96, (7,)),
+    Task("hangzhou_metro", 96, (24,)),
     Task("ecl35", 96, (24,)),
     Task("price_np", target="price", **DAY_AHEAD),
     Task("price_de", target="price", **DAY_AHEAD),
@@ -55,13 +58,13 @@ TASKS = {task.name: task for task in PAPER_TASKS + OTHER_TASKS}
 
 
 def parse(spec: str) -> Task:
-    """``NAME``, ``NAME:HORIZON``, or either followed by ``@LOOKBACK``."""
+    """``NAME``, ``NAME:HORIZON``, or either followed by ``@LOOKBACK`` or ``@auto``."""
     spec, _, lookback = spec.partition("@")
     name, _, horizon = spec.partition(":")
     task = TASKS[name]
     return replace(
         task,
-        lookback=int(lookback or task.lookback),
+        lookback=None if lookback == "auto" else int(lookback or task.lookback),
         horizons=(int(horizon),) if horizon else task.horizons,
     )
 
@@ -73,12 +76,15 @@ def read(task: Task, folder: Path | None) -> pd.DataFrame:
             raise SystemExit(f"Darts does not ship {task.name}: pass --data FOLDER.")
         frame = getattr(darts_datasets, task.darts_dataset)().load().to_dataframe()
     else:
-        names = [f"{task.name}.csv.gz", f"{task.name}.csv", *filter(None, [task.file])]
+        names = [task.name + suffix for suffix in (".csv.gz", ".csv", ".parquet")]
+        names += filter(None, [task.file])
         path = next((folder / name for name in names if (folder / name).exists()), None)
         if path is None:
             raise SystemExit(f"{folder} holds none of {names}.")
         if path.suffix == ".npz":
             frame = pd.DataFrame(np.load(path)["data"][:, :, 0])
+        elif path.suffix == ".parquet":
+            frame = pd.read_parquet(path).set_index("time").drop(columns="id", errors="ignore")
         elif path.suffix == ".txt":
             frame = pd.read_csv(path, header=None)
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import singledispatch
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.bases import branch_names
 from freeformer_forecast.nn.encoder import Block
 from freeformer_forecast.nn.inputs import Inputs
+from freeformer_forecast.nn.leaders import Leaders
 
 MOST_LABELS = 21
 MOST_CELLS = 100
@@ -165,7 +167,7 @@ def _leaders(
     network: FreEformer, variates: Tensor | None, names: Sequence[Any], past_names: Sequence[Any]
 ) -> pd.DataFrame:
     rows = []
-    if network.leaders is not None:
+    if isinstance(network.leaders, Leaders):
         columns = network.columns(None if variates is None else variates[:1])
         located = network.leaders.locate(columns)[0]
         strengths = F.softplus(columns["link_logits"][0]) * F.pad(located > 0, (1, 0), value=True)
@@ -179,6 +181,7 @@ def _leaders(
     return pd.DataFrame(rows, columns=LEADER_COLUMNS).astype({"lag": int, "weight": float})
 
 
+@singledispatch
 @torch.no_grad()
 def explain(
     network: FreEformer, inputs: Inputs, names: Sequence[Any], past_names: Sequence[Any] = ()

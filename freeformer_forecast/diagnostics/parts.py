@@ -13,6 +13,7 @@ from freeformer_forecast.clock import Clock
 from freeformer_forecast.diagnostics.forecast import ForecastReport
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.inputs import Inputs
+from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.nn.rolling import roll
 from freeformer_forecast.training.summary import cycle_name
 from freeformer_forecast.training.windows import Array
@@ -99,12 +100,12 @@ def explain_forecast(
 def _past_parts(network: FreEformer, inputs: Inputs, n: int) -> Covariates:
     """The moves that each past covariate has announced, as a leader."""
     leaders, columns = network.leaders, network.columns(inputs.variates)
-    assert leaders is not None and inputs.past_covariates is not None
+    assert isinstance(leaders, Leaders) and inputs.past_covariates is not None
     passes = inputs.past_covariates[0].unfold(0, network.lookback, network.horizon).mT
-    surprises, located = network.past_surprises(passes), leaders.locate(columns)
+    surprises, located = leaders.past_surprises(network.past(passes).mT), leaders.locate(columns)
     parts = {}
     for number in located[(located > 0) & (located <= leaders.n_covariates)].unique().tolist():
-        moves = leaders(surprises.double(), located * (located == number), columns)
+        moves = leaders.announced(surprises.double(), located * (located == number), columns)
         parts[number - 1] = _array(moves.transpose(0, 1).flatten(1)[:, :n])
     return parts
 
@@ -120,7 +121,7 @@ def _future_parts(
 
     def effects(values: Tensor, position: Tensor) -> Array:
         changed = inputs._replace(future_covariates=values, position=position)
-        return _array(network.exogenous.effects(changed, columns)[0])
+        return _array(network.exogenous.effects(changed, columns)[0][0])
 
     rows = slice(lookback - max(network.exogenous.covariates.spans), lookback + n)
     numbers = torch.arange(values.shape[-1], device=values.device)
@@ -149,7 +150,8 @@ def _future_parts(
         by_cycle[period] = profile[ahead.tolist()].T
 
     # From effects to the data's units. A later pass may take the series for one of another size.
-    probe = inputs._replace(position=position, effects=position.new_ones(1, 1, 1))
+    ones = position.new_ones(1, 1, 1)
+    probe = inputs._replace(position=position, effects=ones, directions=ones)
     unit = _array(network.exogenous(probe, columns).shift[0])
     is_proportional = _array(columns["is_proportional"][0])
     is_clear = (np.abs(actual) > 1e-2) & (is_proportional == 0)

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.training import fit_arrays
 
 # softplus(B) is never 0. A row's other entries share this much.
