@@ -25,6 +25,7 @@ class Tuning:
 
     # Calendar and covariates
     max_auto_lookback: int = 2_048
+    long_repeats: int = 4
     period_evidence: float = 0.35
     """The share by which the variogram must dip for a period to be taken from the data."""
     cycle_shrinkage: float = 1.5

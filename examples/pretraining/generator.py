@@ -48,12 +48,14 @@ class Generator:
         """One repeat of a cycle, at unit variance: smooth, ragged, on and off, or a few peaks."""
         harmonics = np.arange(1, period // 2 + 1)
         sizes = self.normal(len(harmonics)) + 1j * self.normal(len(harmonics))
-        sizes *= harmonics ** -self.uniform(0.2 if period <= 52 else 0.8, 2.5)
+        # A day passes smoothly, while one week or month can differ much from the next.
+        is_daily = period % 24 == 0
+        sizes *= harmonics ** -self.uniform(0.9 if is_daily or period > 52 else 0.2, 2.5)
         wave = _unit(np.fft.irfft(np.pad(sizes, ((0, 0), (1, 0))), period))
         wave = np.where(self.chance(0.2), np.tanh(5 * (wave + self.uniform(-0.7, 0.7))), wave)
         wave = np.where(self.chance(0.3), np.exp(self.uniform(0.2, 1) * wave), wave)
         peaks = (self.rng.random(wave.shape) < 2 / period) * self.rng.exponential(3, wave.shape)
-        return _unit(wave + self.chance(0.3 * (period <= 52 or period > 360)) * peaks)
+        return _unit(wave + self.chance(0.03 if is_daily else 0.3) * peaks)
 
     def cycle(self, period):
         """Its size and its shape change slowly."""
@@ -106,7 +108,40 @@ class Generator:
         rises = self.filtered(rises, self.uniform(0, 0.6))
         return self.filtered(rises, self.uniform(0, 0.97) * self.chance(0.7))
 
+    def activity(self):
+        """Traffic, load and visits: a routine, times a level that strays and comes back."""
+        day, days = self.time // self.short, max(1, self.long // self.short)
+        usual, other = (self.shape(self.short)[:, self.time % self.short] for _ in range(2))
+        other = _unit(usual * self.uniform(0, 1.5) + other * self.uniform(0.1, 1))
+        routine = usual
+        if 1 < days <= 7:
+            weekday = (day + self.rng.integers(days, size=(self.count, 1))) % days
+            is_odd = self.rng.random((self.count, day[-1] + 1)) < self.log_uniform(0.005, 0.06)
+            is_off = ((weekday >= 5) | is_odd[:, day]) & self.chance(0.85)
+            routine = np.where(is_off, self.uniform(0.2, 1) * (other + 1) - 1, usual)
+        if days > 1:
+            routine = routine + self.log_uniform(0.05, 0.6) * self.cycle(self.long)
+        routine = routine + self.log_uniform(0.03, 0.4) * self.cycle(self.short)
+        # Some rest at night, and some only dip.
+        routine = np.logaddexp(0, 6 * (routine + self.uniform(0.5, 2))) / 6
+        base = self.chance(0.6) * self.log_uniform(0.05, 5)
+        size = self.log_uniform(0.02, 0.4)
+        spans = (0.02, 0.3), (0.3, 4), (4, 100)
+        strays = [
+            size * self.log_uniform(0.2, 1.5)
+            * self.wander(self.short * self.log_uniform(*span), self.shocks())
+            for span in spans
+        ]
+        smooth = self.chance(0.5) * self.uniform(0, 0.85)
+        strays = self.filtered(sum(strays), smooth) * (1 - smooth)
+        level = (base + routine * np.exp(strays.clip(-3, 3) * self.uniform(0, 1))) * np.exp(
+            strays.clip(-3, 3) * self.uniform(0, 1)
+        )
+        return level + size * self.log_uniform(0.05, 1) * level ** self.uniform(0.5, 1) * self.normal()
+
     def draw(self):
+        if self.short > 1 and self.rng.random() < (0.5 if self.short not in (4, 12, 52) else 0.1):
+            return self.activity()
         noise = self.wander(self.log_uniform(0.1, 4), self.shocks())
         noise *= np.where(self.chance(0.3), self.log_uniform(0.02, 0.5), self.log_uniform(0.5, 3))
         seasons = self.seasons() * self.chance(0.75)

@@ -10,6 +10,9 @@ from generator import Generator
 from safetensors.torch import save_file
 from torch import nn
 
+from freeformer_forecast.nn.calendar import Calendar
+from freeformer_forecast.training.cycles import fit_profiles
+from freeformer_forecast.training.windows import Shape, Table, Windows
 from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
 from freeformer_forecast.nn.features import Describer, Description
 from freeformer_forecast.nn.scaling import RobustNorm
@@ -28,13 +31,23 @@ KINDS = [
     ((5, 1), 30, 0.5),
     ((7, 364), 60, 2),
     ((24, 1), 200, 2),
-    ((24, 168), 168, 3),
+    ((24, 168), 168, 4),
     ((48, 336), 200, 1.5),
     ((96, 672), 200, 0.7),
     ((144, 1), 300, 0.5),
-    ((288, 1), 300, 0.5),
+    ((288, 1), 300, 0.4),
 ]
-SERIES, ORIGINS, STEPS = 64, 8, 6
+SERIES, ORIGINS, STEPS = 64, 6, 6
+RATE = 2e-3
+
+
+def fitted_calendar(values, known, periods):
+    """The profiles that a fit would find in the first ``known`` rows, on every row."""
+    time = np.arange(values.shape[1], dtype=float)
+    windows = Windows([Table(values.T, position=time)], Shape(1, 0, 1))
+    windows.limits = np.array([known])
+    calendar = Calendar(tuple(1 / period for period in periods))
+    return fit_profiles(calendar, windows, windows.visible(), TUNING)[1].T
 
 
 def draw_windows(rng):
@@ -42,22 +55,31 @@ def draw_windows(rng):
     odds = np.array([kind[2] for kind in KINDS])
     periods, horizon, _ = KINDS[rng.choice(len(KINDS), p=odds / odds.sum())]
     horizon = 768 if rng.random() < 0.03 else int(horizon * rng.uniform(0.4, 1))
-    lookback = min(max(TUNING.repeats * max(periods), 128), 2_048)
+    lookback = min(max((TUNING.long_repeats if periods[1] > 1 else TUNING.repeats) * max(periods), 128), 2_048)
     if rng.random() < 0.35:
         lookback = int(lookback * np.exp(rng.uniform(np.log(0.06), 0)))
     room = max(2 * horizon, lookback // 2)
-    generator = Generator(rng, SERIES, lookback + room + horizon, periods)
+    cycles = [period for period in periods if period > 1] if rng.random() < 0.6 else []
+    known = max(lookback, min(int(max(cycles, default=0) * rng.uniform(3, 14)), 4_000))
+    generator = Generator(rng, SERIES, known + room + horizon, periods)
     values = np.where(generator.gaps(), np.nan, generator.draw())
+    calendar = fitted_calendar(values, known, cycles)
+    values = values - calendar
     rows = np.arange(SERIES).repeat(ORIGINS)[:, None]
-    ends = lookback + rng.integers(room, size=rows.shape)
+    ends = known + rng.integers(room, size=rows.shape)
     past = values[rows, ends + np.arange(-lookback, 0)]
     lengths = np.exp(rng.uniform(np.log(max(2, lookback / 40)), np.log(lookback), rows.shape))
     is_cut = rng.random(rows.shape) < (0.5 if lookback <= 364 else 0.15)
     past[is_cut & (np.arange(lookback, 0, -1) > lengths)] = np.nan
 
     steps = np.sort(np.ceil(horizon * rng.random(STEPS) ** 1.5)).astype(int)
-    window = RobustNorm(periods, TUNING)(torch.tensor(past))
-    found = Describer(lookback, torch.tensor(steps), periods, TUNING)(window)
+    window = RobustNorm(tuple(p if p <= lookback else 1 for p in periods), TUNING)(torch.tensor(past))
+    span = min(lookback, max(TUNING.spans[-1], periods[0] if periods[0] <= lookback else 1))
+    before, ahead = (
+        (torch.tensor(calendar[rows, ends + offsets]) / window.scale).float().clamp(-1e3, 1e3)
+        for offsets in (np.arange(-span, 0), steps - 1)
+    )
+    found = Describer(lookback, torch.tensor(steps), periods, TUNING)(window, before, ahead)
     target = ((torch.tensor(values[rows, ends + steps - 1]) - window.center) / window.scale).float()
     target = target.where(target.isfinite(), torch.nan)
 
@@ -70,7 +92,7 @@ def draw_windows(rng):
         ]
     )
     errors = ((simple - target).abs() * window.scale).view(3, SERIES, -1).nanmean(-1).amin(0)
-    unit = errors + 0.02 * torch.tensor(np.nanstd(values, 1))
+    unit = errors + 0.01 * torch.tensor(np.nan_to_num(values + calendar).std(1))
     weight = (window.scale / unit.repeat_interleave(ORIGINS)[:, None]).float().clamp(max=30)
     kept = (weight[:, 0] > 0) & (target.nan_to_num().abs().amax(1) < 1e3)
     steps = torch.tensor(steps).expand(len(kept), -1)
@@ -80,37 +102,40 @@ def draw_windows(rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--draws", type=int, default=8_000)
-    parser.add_argument("--steps", type=int, default=60_000)
+    parser.add_argument("--draws", type=int, default=7_000)
+    parser.add_argument("--steps", type=int, default=24_000)
     args = parser.parse_args()
     started, rng = time.process_time(), np.random.default_rng(0)
     torch.manual_seed(0)
     pool = [torch.cat(parts) for parts in zip(*(draw_windows(rng) for _ in range(args.draws)))]
     print(f"{len(pool[0]):,} windows after {time.process_time() - started:.0f} s", flush=True)
 
-    example = Description(*pool[:5])
+    example = Description(*pool[:-3])
     trunk, head = Trunk(pool[0].shape[-1], TUNING.width), Head(example, len(TUNING.knots), TUNING)
     network = nn.ModuleDict({"trunk": trunk, "head": head})
     shares = interpolation(torch.arange(TUNING.knots[-1] + 1), TUNING.knots).T.contiguous()
-    optimiser = torch.optim.AdamW(network.parameters(), 2e-3, (0.9, 0.98), 1e-8, 0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / 300, 1 - step / args.steps)
-    )
+    hidden = [weight for weight in trunk.parameters() if weight.ndim == 2]
+    others = [weight for weight in network.parameters() if all(weight is not w for w in hidden)]
+    optimisers = [
+        torch.optim.Muon(hidden, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.05, fused=True),
+    ]
     levels, total = torch.tensor(TUNING.levels), 0.0
     for step in range(1, args.steps + 1):
-        chosen = torch.randint(len(pool[0]), (512,))
+        chosen = torch.randint(len(pool[0]), (1_024,))
         *found, steps, target, weight = (part.index_select(0, chosen).float() for part in pool)
         found = Description(*found)
         decoded = head.decode(trunk(found), found, shares[steps.long()].mT, steps)
-        errors = target - decoded.trend - decoded.seasons.sum(-2)
+        errors = target - decoded.trend - decoded.seasons.sum(-2) - decoded.calendar
         weight, errors = weight * errors.isfinite(), errors.nan_to_num()
         losses = errors.abs() + distribution_loss(errors, decoded.spread, levels)
         loss = (losses * weight).mean()
-        optimiser.zero_grad()
+        network.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True)
-        optimiser.step()
-        schedule.step()
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = RATE * min(step / 300, 1 - step / args.steps)
+            optimiser.step()
         total += (errors.detach().abs() * weight).mean().item()
         if step % 2_000 == 0:
             print(f"{step} {total / 2_000:.4f} {time.process_time() - started:.0f} s", flush=True)

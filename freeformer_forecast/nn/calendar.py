@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from freeformer_forecast.clock import Clock
+from freeformer_forecast.config import MAX_LOOKBACK
 
 
 @dataclass(frozen=True)
@@ -32,36 +33,36 @@ class Cycles:
 
 
 class Calendar:
-    """A cycle's profile has a bin for each step. All cycles' bins lie end to end."""
+    """A cycle's profile has a bin for each step, or 365 if it is very long. They lie end to end."""
 
     def __init__(self, frequencies: tuple[float, ...]) -> None:
         self.periods = tuple(1 / frequency for frequency in frequencies)
-        self.sizes = [max(1, round(period)) for period in self.periods]
+        self.sizes = [max(1, round(p)) if p <= MAX_LOOKBACK else 365 for p in self.periods]
         self.n_waves = 4 * len(self.periods)
 
-    def turns(self, position: Tensor) -> Tensor:
-        """The share of each cycle that has passed: (..., cycles). NaN stays NaN."""
-        periods = position.new_tensor(self.periods)
+    def _turns(self, position: Tensor) -> list[Tensor]:
+        """The share of each cycle that has passed."""
         # Rounding must not push a step that begins a bin into the one before.
-        turns = (position.unsqueeze(-1) + position.new_tensor(0.25)) / periods
-        return turns - turns.floor()
+        position = position + position.new_tensor(0.25)
+        turns = (position / position.new_tensor(period) for period in self.periods)
+        return [one - one.floor() for one in turns]
 
-    def bins(self, position: Tensor) -> Tensor:
-        """Each step's bin in each cycle: (..., cycles)."""
-        sizes = position.new_tensor(self.sizes)
-        return (self.turns(position.nan_to_num()) * sizes + sizes.cumsum(0) - sizes).long()
+    def bins(self, position: Tensor) -> list[Tensor]:
+        """Each step's bin within each cycle. A step with no position gets the first."""
+        turns = zip(self._turns(position.nan_to_num()), self.sizes, strict=True)
+        return [(one * size).long() for one, size in turns]
 
     def waves(self, position: Tensor) -> Tensor:
         """Two harmonics of each cycle: (..., waves), and 0 for NaN."""
-        angles = 2 * math.pi * self.turns(position).float()
+        turns = [position.unsqueeze(-1)[..., :0], *self._turns(position.unsqueeze(-1))]
+        angles = 2 * math.pi * torch.cat(turns, -1).float()
         angles = torch.cat([angles, 2 * angles], -1)
         return torch.cat([angles.cos(), angles.sin()], -1).nan_to_num()
 
     def read(self, profiles: Tensor, position: Tensor) -> list[Tensor]:
-        """Each cycle's (batch, variates, time), from profiles (batch or 1, variates, bins)."""
-        profiles = profiles.expand(position.shape[0], -1, -1)
-        is_known = ~position.isnan().unsqueeze(1)
+        """Each cycle's (batch, variates, time), from profiles (batch, variates, bins)."""
+        by_cycle = profiles.split(self.sizes, -1) if self.sizes else ()
         return [
-            profiles.gather(-1, bins.unsqueeze(1).expand(-1, profiles.shape[1], -1)) * is_known
-            for bins in self.bins(position).unbind(-1)
+            profile.gather(-1, bins.unsqueeze(1).expand(-1, profiles.shape[1], -1))
+            for profile, bins in zip(by_cycle, self.bins(position), strict=True)
         ]

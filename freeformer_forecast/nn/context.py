@@ -1,51 +1,69 @@
-"""What the hidden vector is told besides the window, and the gates that it sets in return."""
+"""What the hidden vector is told besides the window."""
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from freeformer_forecast.nn.products import Linear
-
-
-def silent(layer: Linear) -> Linear:
-    """The layer with no effect, so that it leaves the starting forecast as it is."""
-    for weight in layer.parameters():
-        nn.init.zeros_(weight)
-    return layer
+from freeformer_forecast.nn.calendar import Calendar
+from freeformer_forecast.nn.columns import Columns
+from freeformer_forecast.nn.covariates import Standardiser
+from freeformer_forecast.nn.gaps import fill_gaps
+from freeformer_forecast.nn.inputs import Inputs
+from freeformer_forecast.nn.products import Linear, silent
+from freeformer_forecast.nn.scaling import Window
+from freeformer_forecast.tuning import Tuning
 
 
 class Context(nn.Module):
-    """Maps features (batch, 1 or variates, count) to the hidden vector's width."""
+    """The column, the time of day and week, the past and static covariates, and the gaps."""
 
-    def __init__(self, n_features: int, width: int) -> None:
+    def __init__(
+        self,
+        calendar: Calendar,
+        n_past: int,
+        n_static: int,
+        gap_steps: int,
+        n_others: int,
+        width: int,
+        tuning: Tuning,
+    ) -> None:
         super().__init__()
-        self.embed = Linear(n_features, width // 2)
-        self.out = silent(Linear(width // 2, width))
+        self.calendar, self.gap_steps, self.spans = calendar, gap_steps, tuning.spans
+        self.static = Standardiser(n_static, tuning.covariate_limit)
+        count = calendar.n_waves + 2 * n_past + n_static + gap_steps + n_others
+        layers = (
+            [Linear(count, width // 2), nn.GELU(), silent(Linear(width // 2, width))]
+            if count
+            else []
+        )
+        self.layers = nn.Sequential(*layers)
 
-    def forward(self, features: list[Tensor], like: Tensor) -> Tensor:
-        joined = torch.cat([part.expand(*like.shape[:2], -1).to(like) for part in features], -1)
-        return self.out(F.gelu(self.embed(joined)))
-
-
-class Gates(nn.Module):
-    """At each knot, how much more or less of each effect to take, and how it widens the spread."""
-
-    def __init__(self, width: int, n_effects: int, n_knots: int) -> None:
-        super().__init__()
-        self.weights = silent(Linear(width, 2 * n_effects * n_knots))
-
-    def forward(self, hidden: Tensor, shares: Tensor) -> tuple[Tensor, ...]:
-        """Two of (batch, variates, effects, steps)."""
-        at_knots = self.weights(hidden).float().unflatten(-1, (-1, len(shares)))
-        return (at_knots @ shares / 8).chunk(2, -2)
-
-
-class Absent(nn.Module):
-    """Stands for a part that this network does not have."""
-
-    def __init__(self, result: object = 0.0) -> None:
-        super().__init__()
-        self.result = result
-
-    def forward(self, *_: object) -> object:
-        return self.result
+    def forward(
+        self,
+        window: Window,
+        inputs: Inputs,
+        past: Tensor | None,
+        columns: Columns,
+        signs: list[Tensor],
+    ) -> Tensor | float:
+        """(batch, variates, width). ``past`` holds the past covariates' scores."""
+        if not self.layers:
+            return 0.0
+        assert inputs.position is not None
+        origin = inputs.position[:, window.values.shape[-1] - 1, None]
+        features = [columns["embedding"], *signs]
+        if self.calendar.periods:
+            features.append(self.calendar.waves(origin))
+        if inputs.static_covariates is not None:
+            features.append(self.static(inputs.static_covariates).nan_to_num())
+        if past is not None:
+            past = past[..., -self.spans[-1] :]
+            past = fill_gaps(past, ~past.isnan())
+            # Relative to the look-back, since a drifting level would only tell the date.
+            moves = [past[..., -span:].mean(-1) - past.mean(-1) for span in (1, self.spans[2])]
+            features += [move.unsqueeze(1) / past.shape[1] ** 0.5 for move in moves]
+        if self.gap_steps:
+            features.append(1 - window.observed[..., -self.gap_steps :])
+        like, (batch, variates, _) = columns["embedding"], window.values.shape
+        return self.layers(
+            torch.cat([x.expand(batch, variates, -1).to(like) for x in features], -1)
+        )

@@ -67,7 +67,9 @@ class CovariateModel(nn.Module):
 
     def forward(self, values: Tensor, waves: Tensor) -> Tensor:
         """(batch, time, basis)."""
-        linear, inputs = self.features(values, waves)
+        return self.basis(*self.features(values, waves))
+
+    def basis(self, linear: Tensor, inputs: Tensor) -> Tensor:
         hidden = hidden_layer(inputs, self.first, self.second)
         return F.pad(torch.cat([linear.to(hidden), hidden], -1), (0, 1), value=1)
 

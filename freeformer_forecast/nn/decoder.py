@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from freeformer_forecast.nn.features import Description
 from freeformer_forecast.nn.forecast import Spread
 from freeformer_forecast.nn.products import Linear
+from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
 
 
@@ -56,7 +57,19 @@ class Decoded(NamedTuple):
     """(..., steps)."""
     seasons: Tensor
     """(..., periods, steps)."""
+    calendar: Tensor
+    """(..., steps): a correction to the calendar's size."""
     spread: Spread
+
+    def parts(self, window: Window, periods: tuple[int, ...]) -> dict[str, Tensor]:
+        """In the data's units. The calendar's correction counts toward the shortest period."""
+        parts = {"level": window.center + self.trend * window.scale}
+        named = zip(periods, self.seasons.unbind(-2), strict=False)
+        parts |= {
+            f"repeats {period}": season * window.scale for period, season in named if period > 1
+        }
+        first = f"repeats {periods[0]}" if len(parts) > 1 else "level"
+        return parts | {first: parts[first] + self.calendar * window.scale}
 
 
 class Head(Linear):
@@ -66,7 +79,7 @@ class Head(Linear):
 
     def __init__(self, example: Description, n_knots: int, tuning: Tuning) -> None:
         n_constant = example.levels.shape[-1] + example.slopes.shape[-1]
-        self.runs = [n_constant, example.seasons.shape[-2], 2, 2 * example.scatter.shape[-2]]
+        self.runs = [n_constant, example.seasons.shape[-2], 3, 2, 2 * example.scatter.shape[-2] + 1]
         self.n_shape, self.damping = len(tuning.levels) + 1, tuning.recent_steps
         super().__init__(tuning.width, self.n_shape + n_knots * sum(self.runs))
         scores = torch.special.ndtri(torch.tensor(tuning.levels, dtype=torch.float32))
@@ -85,15 +98,18 @@ class Head(Linear):
         levels, slopes = constant.tensor_split([found.levels.shape[-1]], -1)
         moves = [(levels * found.levels.unsqueeze(-2)), (slopes * found.slopes.unsqueeze(-2))]
         at_knots = torch.cat([*(move.sum(-1, keepdim=True) for move in moves), varying], -1)
-        level, slope, seasonal, sides, gains = (at_knots.mT @ shares).split(
+        level, slope, seasonal, dated, sides, gains = (at_knots.mT @ shares).split(
             [1, 1, *self.runs[1:]], -2
         )
         ramp = steps / (1 + steps / self.damping)
         seasons = (seasonal * found.seasons).unflatten(-2, (found.scatter.shape[-2], -1)).sum(-2)
-        by_step = (gains * torch.cat([found.scatter, seasons.detach().tanh()], -2)).sum(-2, True)
+        moves, phase = found.calendar.split([3, 1], -2)
+        signs = torch.cat([found.scatter, seasons.detach().tanh(), phase], -2)
+        by_step = (gains * signs).sum(-2, True)
         # Softplus is exponential for small spreads, and cannot overflow for large ones.
         spread = Spread(F.softplus(sides + by_step), self._shape(shape))
-        return Decoded(level.squeeze(-2) + slope.squeeze(-2) * ramp / 4, seasons, spread)
+        trend = level.squeeze(-2) + slope.squeeze(-2) * ramp / 4
+        return Decoded(trend, seasons, (dated * moves).sum(-2) / 4, spread)
 
     def _shape(self, raw: Tensor) -> Tensor:
         """Positive gaps outward from the median, so that quantiles never cross."""

@@ -18,23 +18,26 @@ from freeformer_forecast.tuning import Tuning
 
 
 class Known(NamedTuple):
-    """target = (rest + cycles + shift) × factor. Each is (batch, variates, time)."""
+    """target = (rest + cycles + shift) × exp(log_factor). Each is (batch, variates, time)."""
 
     cycles: list[Tensor]
     shift: Tensor
-    factor: Tensor
+    log_factor: Tensor
 
-    def steps(self, steps: slice) -> "Known":
-        cycles = [cycle[..., steps] for cycle in self.cycles]
-        shift, factor = (x[..., steps] if x.shape[-1] > 1 else x for x in self[1:])
-        return Known(cycles, shift, factor)
+    def split(self, lookback: int) -> list["Known"]:
+        """Over the look-back, and over the horizon. One step stands for all, without covariates."""
+        return [
+            Known(
+                [cycle[..., steps] for cycle in self.cycles],
+                *(part[..., steps] if part.shape[-1] > 1 else part for part in self[1:]),
+            )
+            for steps in (slice(lookback), slice(lookback, None))
+        ]
 
-    def removed_from(self, values: Tensor, least_factor: float) -> Tensor:
-        if self.shift.shape[-1] > 1:
-            # A closed day says nothing about the level.
-            factor = self.factor.where(self.factor > least_factor, torch.nan)
-            values = values / factor - self.shift
-        return values - sum(self.cycles[1:], self.cycles[0]) if self.cycles else values
+    def calendar(self, steps: int) -> Tensor:
+        """The sum of the cycles on the last steps."""
+        zeros = self.shift.new_zeros(1, 1, steps)
+        return sum((cycle[..., -steps:] for cycle in self.cycles), zeros)
 
 
 def roughness(values: Tensor, span: int) -> Tensor:
@@ -59,7 +62,7 @@ class Exogenous(nn.Module):
         super().__init__()
         self.calendar, self.span = calendar, tuning.spans[-1]
         self.covariates = CovariateModel(n_covariates, calendar.n_waves, lookback, tuning)
-        self.n_covariates = n_covariates
+        self.n_covariates, self.least_factor = n_covariates, tuning.least_factor
         table.add("profiles", torch.zeros(sum(calendar.sizes), dtype=torch.float64))
         table.add("effects", torch.zeros(self.covariates.n_basis * bool(n_covariates)))
         table.add("effect_unit", torch.zeros(1, dtype=torch.float64))
@@ -71,16 +74,16 @@ class Exogenous(nn.Module):
     def effects(self, inputs: Inputs, columns: Columns) -> Tensor:
         """(batch, variates, time): in the column's effect unit, or as the log of a factor."""
         if inputs.effects is not None:
-            return inputs.effects.mT
+            return inputs.effects.mT.nan_to_num()
         assert inputs.future_covariates is not None and inputs.position is not None
         basis = self.covariates(inputs.future_covariates, self.calendar.waves(inputs.position))
-        return columns["effects"] @ basis.mT.to(columns["effects"].dtype)
+        return columns["effects"] @ basis.mT
 
     def forward(self, inputs: Inputs, columns: Columns) -> Known:
         values = inputs.past_target.mT
-        shift, factor = values.new_zeros(1, 1, 1), values.new_ones(1, 1, 1)
+        shift = log_factor = values.new_zeros(1, 1, 1)
         if not (self.calendar.periods or self.n_covariates):
-            return Known([], shift, factor)
+            return Known([], shift, log_factor)
         # Effects are as fitted while the window is about as rough as in training. Beyond that,
         # the series is a larger or smaller one, or has stuck, and they follow its size.
         rough = roughness(values, self.span)
@@ -88,11 +91,33 @@ class Exogenous(nn.Module):
         usual = torch.minimum(torch.maximum(rough, least), most)
         size = (rough / usual).where(usual > 0, 1)
         assert inputs.position is not None
-        cycles = self.calendar.read(columns["profiles"].to(size) * size, inputs.position)
+        is_dated = ~inputs.position[:, None, values.shape[-1] - 1, None].isnan()
+        profiles = columns["profiles"] if inputs.profiles is None else inputs.profiles
+        profiles = profiles.to(size) * (size * is_dated)
+        cycles = self.calendar.read(profiles, inputs.position)
         if self.n_covariates:
-            effects = self.effects(inputs, columns).to(values.dtype)
+            effects = self.effects(inputs, columns)
             lowest, highest = columns["usual_values"].split(1, -1)
             is_usual = ((lowest <= values) & (values <= highest)).any(-1, keepdim=True)
             unit = columns["effect_unit"].to(size) * size.where(~is_usual, 1)
-            shift, factor = effects * unit, (effects * columns["is_proportional"]).exp()
-        return Known(cycles, shift, factor)
+            shift, log_factor = effects * unit, effects.to(unit) * columns["is_proportional"]
+        return Known(cycles, shift, log_factor)
+
+    def removed(self, past: Known, values: Tensor) -> Tensor:
+        """What is left of the look-back (batch, variates, time)."""
+        if self.n_covariates:
+            # A closed day says nothing about the level.
+            factor = past.log_factor.exp()
+            values = values / factor.where(factor > self.least_factor, torch.nan) - past.shift
+        for cycle in past.cycles:
+            values = values - cycle
+        return values
+
+    def restored(self, future: Known, parts: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The forecast's parts, with one for each cycle and one for the covariates."""
+        names = (f"cycle {period:.6g}" for period in self.calendar.periods)
+        parts = parts | dict(zip(names, future.cycles, strict=True))
+        if self.n_covariates:
+            total = sum(parts.values(), future.shift)
+            parts["covariates"] = future.shift + total * future.log_factor.expm1()
+        return parts

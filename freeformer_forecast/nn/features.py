@@ -28,6 +28,16 @@ class Description(NamedTuple):
     """(..., profiles, steps): each period's profiles, continued over the horizon."""
     scatter: Tensor
     """(..., periods, steps): how much the repeats disagree at each step, as a log ratio."""
+    calendar: Tensor
+    """(..., 4, steps): its moves from its mean, last and lowest values, and a bounded one."""
+
+
+class _Season(NamedTuple):
+    features: Tensor
+    levels: Tensor
+    slopes: Tensor
+    seasons: Tensor
+    scatter: Tensor
 
 
 class Describer(nn.Module):
@@ -42,23 +52,46 @@ class Describer(nn.Module):
         super().__init__()
         self.tuning = tuning
         self.periods = tuple(period if period <= lookback else 1 for period in periods)
+        self.span = min(lookback, max(tuning.spans[-1], self.periods[0]))
+        """The steps of the calendar's past that it takes."""
         ages = torch.arange(lookback, 0, -1)
         spans = torch.tensor([*tuning.spans, lookback])
         self.register_buffer("blocks", (ages[:, None] <= spans).float(), False)
         self.register_buffer("steps", steps, False)
 
-    def forward(self, window: Window) -> Description:
+    def forward(self, window: Window, before: Tensor, ahead: Tensor) -> Description:
+        """``before`` and ``ahead`` are the calendar that has left the window, in its scale."""
         trend = self._trend(window.values, window.observed)
         short, long = (self._season(window, period) for period in self.periods)
         features, levels, slopes = (
             torch.cat([part[field] for part in (trend, short, long)], -1) for field in range(3)
         )
+        fit, calendar = self._calendar(window, before, ahead)
+        moves = compress(levels), compress(slopes * self.tuning.spans[2])
         return Description(
-            torch.cat([features, compress(levels), compress(slopes * self.tuning.spans[2])], -1),
+            torch.cat([features, *moves, fit], -1),
             levels,
             slopes,
             torch.cat([short.seasons, long.seasons], -2),
             torch.cat([short.scatter, long.scatter], -2),
+            calendar,
+        )
+
+    def _calendar(self, window: Window, before: Tensor, ahead: Tensor) -> tuple[Tensor, Tensor]:
+        """How much of the calendar is left in the window, and the calendar's moves."""
+        mean, low = before.mean(-1, keepdim=True), before.amin(-1, keepdim=True)
+        size = (before - mean).abs().mean(-1, keepdim=True)
+        per_size = 1 / (size + self.tuning.log_floor)
+        features = [size.log1p(), (before[..., -1:] - mean) * per_size, (low - mean) * per_size]
+        longest = before.shape[-1]
+        for span in (*self.tuning.spans[2:4], self.periods[0] + 1, longest):
+            values, mask, known = (x[..., -min(span, longest) :] for x in (*window[:2], before))
+            values, known = ((x - masked_mean(x, mask)) * mask for x in (values, known))
+            slope = (values * known).sum(-1, True) / (known.square().sum(-1, True) + 1)
+            features += [slope.clamp(-2, 2), cosine(values, known)]
+        moves = [ahead - base for base in (mean, before[..., -1:], low)]
+        return compress(torch.cat(features, -1)), torch.stack(
+            [*moves, (moves[0] * per_size / 2).tanh()], -2
         )
 
     def _log(self, sizes: Tensor) -> Tensor:
@@ -101,7 +134,7 @@ class Describer(nn.Module):
         varies = (high > low).to(values.dtype)
         return torch.cat(features, -1), torch.cat([means, low, noise, varies], -1), slopes
 
-    def _season(self, window: Window, period: int) -> Description:
+    def _season(self, window: Window, period: int) -> _Season:
         """What the last repeats of a period say. It is all zero for an absent one."""
         count = min(self.tuning.repeats, window.values.shape[-1] // period)
         # Repeats first, since torch reduces that axis fastest. Three are needed for a median.
@@ -140,6 +173,7 @@ class Describer(nn.Module):
             masked_mean(misses[-2], mask[-2]),
             masked_mean(misses[-1][..., -near:], mask[-1][..., -near:]),
             typical,
+            scatter[..., -1:],
             profiles.abs().mean(-1),
             (robust - smooth[0]).abs().mean(-1, keepdim=True),
         ]
@@ -154,11 +188,11 @@ class Describer(nn.Module):
             held.sum(0).log1p(),
             held[-1].sign() * math.log(period) / 3,
         ]
-        return Description(
+        return _Season(
             torch.cat(features, -1) * held.sum(0).sign(),
             torch.cat(levels, -1),
             drift / period,
-            profiles[..., phases],
+            torch.cat([profiles, (scatter - typical).unsqueeze(-2)], -2)[..., phases],
             (self._log(scatter[..., phases] + typical / 4) - self._log(typical)).unsqueeze(-2),
         )
 

@@ -29,3 +29,5 @@ class Inputs(NamedTuple):
     """(batch, variates): whether each series was negative before its window."""
     effects: Tensor | None = None
     """(batch, look-back + horizon, variates): stands in for the future covariates in training."""
+    profiles: Tensor | None = None
+    """(batch, variates, bins): stands in for the stored calendar profiles in training."""

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from freeformer_forecast.nn.attention import Links
+from freeformer_forecast.nn.attention import Links, Tokens
 from freeformer_forecast.nn.columns import Columns, ColumnTable
 from freeformer_forecast.nn.features import last_steps
 from freeformer_forecast.nn.gaps import masked_mean
+from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
 
 
@@ -22,9 +23,17 @@ class Leaders(nn.Module):
     steps: Tensor
 
     def __init__(
-        self, table: ColumnTable, n_covariates: int, lookback: int, steps: Tensor, tuning: Tuning
+        self,
+        table: ColumnTable,
+        n_covariates: int,
+        lookback: int,
+        steps: Tensor,
+        tuning: Tuning,
+        *,
+        is_linked: bool,
     ) -> None:
         super().__init__()
+        self.is_linked = is_linked
         self.n_covariates, self.max_lag = n_covariates, min(tuning.max_lag, lookback)
         self.register_buffer("steps", steps, False)
         self.register_buffer("covariate_filters", torch.zeros(n_covariates, tuning.whitening_order))
@@ -65,7 +74,24 @@ class Leaders(nn.Module):
             complete = complete * mask[..., lag : lag + self.max_lag].where(weight.abs() > 0.1, 1)
         return errors * complete
 
-    def forward(self, surprises: Tensor, located: Tensor, columns: Columns) -> Tensor:
+    def past_surprises(self, scores: Tensor) -> Tensor:
+        """Those of the past covariates' scores (batch, columns, time)."""
+        observed = (~scores.isnan()).float()
+        return self.surprises(scores.nan_to_num(), observed, self.covariate_filters)
+
+    def forward(
+        self, window: Window, past: Tensor | None, columns: Columns
+    ) -> tuple[Tokens, Tensor]:
+        """The attention's links, and the moves that leaders have announced."""
+        located = self.locate(columns)
+        surprises = self.surprises(window.values, window.observed, columns["filters"])
+        surprises = surprises * window.scale
+        if past is not None:
+            surprises = torch.cat([self.past_surprises(past).to(surprises), surprises], 1)
+        links = self.links(located, columns) if self.is_linked else None
+        return Tokens(columns.variates, links), self.announced(surprises, located, columns)
+
+    def announced(self, surprises: Tensor, located: Tensor, columns: Columns) -> Tensor:
         """The moves that the leaders have announced: (batch, variates, steps).
 
         ``surprises`` are those of the past covariates and then the variates, in their own units.
@@ -81,3 +107,8 @@ class Leaders(nn.Module):
         persistence = columns["filters"].sum(-1, keepdim=True).clamp(0, 1)
         within = self.steps.clamp(max=self.max_lag)
         return moves[..., within - 1] * persistence ** (self.steps - within)
+
+
+class NoLeaders(nn.Module):
+    def forward(self, window: Window, past: None, columns: Columns) -> tuple[Tokens, Tensor]:
+        return Tokens(columns.variates), window.scale.new_zeros(1, 1, 1)

@@ -12,23 +12,24 @@ from safetensors.torch import load
 from torch import Tensor, nn
 
 from freeformer_forecast.config import Bounds, NetworkConfig, check_count, check_variates
-from freeformer_forecast.nn.attention import Tokens
+from freeformer_forecast.nn.bounds import limits
 from freeformer_forecast.nn.calendar import Calendar, Cycles
 from freeformer_forecast.nn.calibration import Calibration
-from freeformer_forecast.nn.columns import Columns, ColumnTable
-from freeformer_forecast.nn.context import Absent, Context, Gates, silent
+from freeformer_forecast.nn.columns import ColumnTable
+from freeformer_forecast.nn.context import Context
 from freeformer_forecast.nn.covariates import Standardiser
 from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
 from freeformer_forecast.nn.dropout import Dropout
-from freeformer_forecast.nn.exogenous import Exogenous, Known
-from freeformer_forecast.nn.features import Describer, compress, cosine
+from freeformer_forecast.nn.exogenous import Exogenous
+from freeformer_forecast.nn.features import Describer
 from freeformer_forecast.nn.forecast import Forecast, Spread
-from freeformer_forecast.nn.gaps import fill_gaps, masked_mean
+from freeformer_forecast.nn.gates import Gates, NoGates
 from freeformer_forecast.nn.inputs import Inputs
-from freeformer_forecast.nn.leaders import Leaders
+from freeformer_forecast.nn.leaders import Leaders, NoLeaders
 from freeformer_forecast.nn.outputs import Output
-from freeformer_forecast.nn.published import Activation, DenseHead
-from freeformer_forecast.nn.scaling import PublishedNorm, RobustNorm, Window
+from freeformer_forecast.nn.products import silent
+from freeformer_forecast.nn.published import Activation, DenseHead, NoDescriber
+from freeformer_forecast.nn.scaling import PublishedNorm, RobustNorm
 from freeformer_forecast.nn.spectral import SpectralMixer
 from freeformer_forecast.tuning import Tuning
 
@@ -122,40 +123,52 @@ class FreEformer(nn.Module):
         table.add("is_signed", torch.zeros(1, dtype=torch.bool))
         self.exogenous = Exogenous(table, self.calendar, n_future_covariates, lookback, tuning)
         self.past = Standardiser(n_past_covariates, tuning.covariate_limit)
-        self.static = Standardiser(n_static_covariates, tuning.covariate_limit)
         self.calibration = Calibration(table, self.horizon, tuning)
         self.is_linked = additions and attention == "enhanced" and n_variates > 1
-        self.leaders = None
-        if self.is_linked or n_past_covariates:
-            self.leaders = Leaders(table, n_past_covariates, lookback, steps, tuning)
+        is_led = self.is_linked or n_past_covariates > 0
+        self.leaders: Leaders | NoLeaders = NoLeaders()
+        if is_led:
+            self.leaders = Leaders(
+                table, n_past_covariates, lookback, steps, tuning, is_linked=self.is_linked
+            )
 
         width = tuning.width if additions else max(128, d_model)
-        is_short = additions and isinstance(basis, str)
-        span = min(lookback, tuning.spans[-1]) if is_short else lookback
+        span = min(lookback, tuning.spans[-1]) if additions and isinstance(basis, str) else lookback
         self.mixer = SpectralMixer(n_variates, span, width, config)
-        n_context = 2 * n_past_covariates + n_static_covariates + span * learn_gaps
-        n_context += self.calendar.n_waves
-        self.norm: nn.Module
-        self.describe: nn.Module
-        self.trunk: nn.Module
+        self.dropout = Dropout(dropout * additions)
+        self.gates: Gates | NoGates = NoGates()
+        if additions and (is_led or n_future_covariates):
+            self.gates = Gates(
+                self.shares, width, covariates=n_future_covariates > 0, leaders=is_led
+            )
+        table.add("embedding", torch.zeros(tuning.embedding_width * additions), trained=additions)
+        n_others = tuning.embedding_width * additions + self.gates.n_signs
+        self.context = Context(
+            self.calendar,
+            n_past_covariates,
+            n_static_covariates,
+            span * learn_gaps,
+            n_others,
+            width,
+            tuning,
+        )
+        self.norm: RobustNorm | PublishedNorm
+        self.describe: Describer | NoDescriber
+        self.trunk: Trunk | Activation
         self.head: Head | DenseHead
         if additions:
             self.norm = RobustNorm(self.periods, tuning)
             self.describe = Describer(lookback, steps, self.periods, tuning)
-            example = self.describe(self.norm(torch.zeros(1, lookback, dtype=torch.float32)))
+            empty = torch.zeros(1, lookback, dtype=torch.float32)
+            example = self.describe(self.norm(empty), empty, empty[:, :1])
             self.trunk = Trunk(example.features.shape[-1], width)
             self.head = Head(example, len(self.shares), tuning)
             silent(self.mixer.head)
-            n_context += tuning.embedding_width + 3 * (len(self.shares) + 2)
             if pretrained:
                 self._load_starting_weights()
         else:
-            self.norm, self.describe, self.trunk = PublishedNorm(table), Absent(), Activation()
+            self.norm, self.describe, self.trunk = PublishedNorm(table), NoDescriber(), Activation()
             self.head = DenseHead(width, self.horizon, dropout, tuning.levels)
-        table.add("embedding", torch.zeros(tuning.embedding_width * additions), trained=additions)
-        self.context = Context(n_context, width) if n_context else Absent()
-        self.gates = Gates(width, 3, len(self.shares)) if additions else None
-        self.dropout = Dropout(dropout * additions)
 
     def _load_starting_weights(self) -> None:
         for name, part in (("trunk", self.trunk), ("head", self.head)):
@@ -179,132 +192,39 @@ class FreEformer(nn.Module):
         """The forecast as named parts, with its distribution."""
         inputs = self._checked(inputs)
         columns = self.columns(inputs.variates)
-        known = self.exogenous(inputs, columns)
-        past, future = known.steps(slice(self.lookback)), known.steps(slice(self.lookback, None))
-        rest = past.removed_from(inputs.past_target.mT, self.tuning.least_factor)
-        window = self._with_fallback(self.norm(rest, columns), inputs, columns)
-        tokens, announced = self._from_leaders(window, inputs, columns)
-        found = self.describe(window)
-        effects, signs = self._effects(window, past, future, announced)
-        context = self.context([*self._context(window, inputs, columns), *signs], window.values)
-        context = self.dropout(context + self.mixer(window.values, tokens))
-        hidden = self.trunk(found, context)
-        decoded = self.head.decode(hidden, found, self.shares, self.steps)
+        covariates = (
+            None if inputs.past_covariates is None else self.past(inputs.past_covariates).mT
+        )
 
-        scale = window.scale
-        parts = {"level": torch.addcmul(window.center, decoded.trend.to(scale), scale)}
-        for period, season in zip(self.periods, decoded.seasons.unbind(-2), strict=False):
-            if period > 1:
-                parts[f"repeats {period}"] = season * scale
-        for period, cycle in zip(self.calendar.periods, future.cycles, strict=True):
-            parts[f"cycle {period:.6g}"] = cycle
-        sides = decoded.spread.sides * self.calibration.widening
-        if self.leaders is not None:
-            parts["leaders"] = announced
-        if self.gates is not None:
-            gains, widths = self.gates(hidden, self.shares)
-            parts["gates"] = (gains * effects).sum(-2) * scale
-            sides = sides * (4 * widths * effects.tanh()).sum(-2, keepdim=True).exp()
-        if self.exogenous.n_covariates:
-            total = sum(parts.values())
-            parts["covariates"] = future.shift + (total + future.shift) * (future.factor - 1)
-        sides = sides * (scale.abs() * future.factor).unsqueeze(-2)
+        # What is known ahead leaves the window, which then loses its level and scale.
+        past, future = self.exogenous(inputs, columns).split(self.lookback)
+        window = self.norm(self.exogenous.removed(past, inputs.past_target.mT), columns)
+        window = window.or_else(columns["usual_level"], inputs.history)
+
+        # The spectral Transformer and the window's description meet in one hidden vector.
+        tokens, announced = self.leaders(window, covariates, columns)
+        moves, signs = self.gates.effects(window, past, future, announced)
+        calendar = past.calendar(self.describe.span), future.calendar(self.horizon)
+        found = self.describe(window, *map(window.scaled, calendar))
+        context = self.context(window, inputs, covariates, columns, signs)
+        hidden = self.trunk(found, self.dropout(context + self.mixer(window.values, tokens)))
+
+        decoded = self.head.decode(hidden, found, self.shares, self.steps)
+        gated, log_width = self.gates(hidden, moves)
+        parts = decoded.parts(window, self.periods) | {
+            "leaders": announced,
+            "gates": gated * window.scale,
+        }
+        width = window.scale.abs() * (log_width + future.log_factor).exp()
+        sides = decoded.spread.sides * self.calibration.widening * width.unsqueeze(-2)
         return Forecast(
-            parts,
+            self.exogenous.restored(future, parts),
             Spread(sides, decoded.spread.shape),
             self.tuning.levels,
-            *self._bounds(inputs, columns),
+            *limits(self.config.bounds, inputs, columns),
             columns["dispersion"],
             self.config.point == "mean",
         )
-
-    def _with_fallback(self, window: Window, inputs: Inputs, columns: Columns) -> Window:
-        """A flat window has no scale, and an empty one no level. Their series' history has."""
-        spare = columns["usual_level"]
-        if inputs.history is not None:
-            spare = spare.where(inputs.history.isnan(), inputs.history)
-        level, deviation = spare.to(window.scale).split(1, -1)
-        center = window.center.where(~window.center.isnan(), level)
-        return window._replace(
-            center=center, scale=window.scale.where(window.scale != 0, deviation)
-        )
-
-    def _from_leaders(
-        self, window: Window, inputs: Inputs, columns: Columns
-    ) -> tuple[Tokens, Tensor]:
-        """The attention's links, and the moves that leaders have announced."""
-        if self.leaders is None:
-            return Tokens(inputs.variates), window.scale.new_zeros(1, 1, 1)
-        located = self.leaders.locate(columns)
-        surprises = self.leaders.surprises(window.values, window.observed, columns["filters"])
-        surprises = surprises * window.scale
-        if inputs.past_covariates is not None:
-            scores = self.past(inputs.past_covariates).mT
-            observed, filters = (~scores.isnan()).float(), self.leaders.covariate_filters
-            theirs = self.leaders.surprises(scores.nan_to_num(), observed, filters)
-            surprises = torch.cat([theirs.to(surprises), surprises], 1)
-        links = self.leaders.links(located, columns) if self.is_linked else None
-        return Tokens(inputs.variates, links), self.leaders(surprises, located, columns)
-
-    def _effects(
-        self, window: Window, past: Known, future: Known, announced: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The calendar's, the covariates' and the leaders' moves in the window's scale."""
-        if self.gates is None:
-            return window.values, []
-        span = self.tuning.spans[-1]
-        values, observed = window.values[..., -span:], window.observed[..., -span:]
-        past = past.steps(slice(-span, None))
-        per_scale = (1 / window.scale).where(window.scale > 0, 0)
-        center = window.center.nan_to_num()
-        zero = values.new_zeros(*values.shape[:2], 1)
-        pairs = [
-            (sum(past.cycles, zero), sum(future.cycles, zero)),
-            tuple(k.shift + center * (k.factor - 1) for k in (past, future)),
-            (zero, announced),
-        ]
-        moves, signs = [], []
-        centred = (values - masked_mean(values, observed)) * observed
-        for before, after in pairs:
-            before, after = ((x * per_scale).float() for x in (before, after))
-            level = before.mean(-1, keepdim=True)
-            moves.append((after - level).expand(-1, -1, self.horizon))
-            at_knots = moves[-1] @ (self.shares / self.shares.sum(-1, keepdim=True).clamp(min=1)).T
-            signs += [compress(at_knots), compress(before[..., -1:] - level)]
-            signs.append(cosine(centred, before - level))
-        return torch.stack(moves, -2), signs
-
-    def _context(self, window: Window, inputs: Inputs, columns: Columns) -> list[Tensor]:
-        assert inputs.position is not None
-        features = [columns["embedding"]]
-        if self.calendar.periods:
-            features.append(self.calendar.waves(inputs.position[:, self.lookback - 1, None]))
-        if inputs.static_covariates is not None:
-            features.append(self.static(inputs.static_covariates).nan_to_num())
-        if inputs.past_covariates is not None:
-            scores = self.past(inputs.past_covariates[:, -self.tuning.spans[-1] :]).mT
-            scores = fill_gaps(scores, ~scores.isnan())
-            # Relative to the look-back, since a drifting level would only tell the date.
-            recent = [scores[..., -span:].mean(-1) for span in (1, self.tuning.spans[2])]
-            moves = [(one - scores.mean(-1)).unsqueeze(1) for one in recent]
-            features += [move / scores.shape[1] ** 0.5 for move in moves]
-        if self.learn_gaps:
-            features.append(1 - window.observed[..., -self.mixer.lookback :])
-        return features
-
-    def _bounds(self, inputs: Inputs, columns: Columns) -> tuple[Tensor, Tensor]:
-        values, bounds = inputs.past_target.mT, self.config.bounds
-        low, high = bounds if isinstance(bounds, tuple) else (None, None)
-        lows, highs = (
-            values.new_tensor(unset if limit is None else limit).expand_as(values[..., :1])
-            for limit, unset in ((low, -torch.inf), (high, torch.inf))
-        )
-        if bounds == "auto":
-            is_signed = columns["is_signed"] | (values < 0).any(-1, keepdim=True)
-            if inputs.signed is not None:
-                is_signed = is_signed | inputs.signed.unsqueeze(-1)
-            lows = lows.where(is_signed, 0)
-        return lows, highs
 
     def _checked(self, inputs: Inputs) -> Inputs:
         """With a float target, and a position for each step."""

@@ -71,3 +71,10 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+def silent(layer: Linear) -> Linear:
+    """The layer with no effect, so that it leaves the starting forecast as it is."""
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
+    return layer

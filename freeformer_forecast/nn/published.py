@@ -10,6 +10,13 @@ from freeformer_forecast.nn.forecast import Spread, normal_scores
 from freeformer_forecast.nn.products import Linear
 
 
+class NoDescriber(nn.Module):
+    span = 1
+
+    def forward(self, *_: object) -> None:
+        return None
+
+
 class Activation(nn.Module):
     def forward(self, description: object, context: Tensor) -> Tensor:
         return F.gelu(context)
@@ -31,4 +38,4 @@ class DenseHead(Linear):
     def decode(self, hidden: Tensor, *_: object) -> Decoded:
         trend = self.dropout(self(hidden)).float()
         sides = trend.new_full((), 0.5).expand(*trend.shape[:2], 2, trend.shape[2])
-        return Decoded(trend, sides[:, :, :0], Spread(sides, self.shape))
+        return Decoded(trend, sides[:, :, :0], 0 * trend, Spread(sides, self.shape))

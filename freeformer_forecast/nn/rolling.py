@@ -1,5 +1,7 @@
 """Forecast any number of steps, by feeding the point forecast back."""
 
+from functools import singledispatch
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.network import FreEformer
 
 
+@singledispatch
 def roll(network: FreEformer, inputs: Inputs, n: int, roll_size: int | None = None) -> Forecast:
     """``n`` steps, of which each pass gives ``roll_size``. Passes start alike for every ``n``.
 
@@ -42,7 +45,10 @@ def roll(network: FreEformer, inputs: Inputs, n: int, roll_size: int | None = No
         return whole[..., :n]
 
     first = chunks[0]
-    parts = {name: joined([chunk.parts[name] for chunk in chunks]) for name in first.parts}
+    parts = {
+        name: joined([chunk.parts[name].expand_as(first.parts["level"]) for chunk in chunks])
+        for name in first.parts
+    }
     sides = joined([chunk.spread.sides for chunk in chunks])
     return first._replace(parts=parts, spread=Spread(sides, first.spread.shape))
 

@@ -1,5 +1,7 @@
 """Sample joint paths, through a Gaussian copula over steps and columns."""
 
+from functools import singledispatch
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from freeformer_forecast.nn.forecast import Forecast
 from freeformer_forecast.nn.network import FreEformer
 
 
+@singledispatch
 def sample_paths(
     network: FreEformer, forecast: Forecast, variates: Tensor | None, count: int
 ) -> Tensor:

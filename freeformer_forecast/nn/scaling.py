@@ -24,26 +24,37 @@ class Window(NamedTuple):
     scale: Tensor
     """These two are in the data's own units and precision. A flat window's scale is 0."""
 
+    def scaled(self, moves: Tensor) -> Tensor:
+        """From the data's units to the window's."""
+        return (moves * (1 / self.scale).where(self.scale > 0, 0)).float()
 
-def _bulk(values: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """About the ``rank``-th lowest and highest values, from the extremes of interleaved groups."""
+    def or_else(self, usual: Tensor, history: Tensor | None) -> "Window":
+        """A flat window has no scale, and an empty one no level. Their series' history has."""
+        spare = usual if history is None else usual.where(history.isnan(), history)
+        level, deviation = spare.to(self.scale).split(1, -1)
+        center = self.center.where(~self.center.isnan(), level)
+        return self._replace(center=center, scale=self.scale.where(self.scale != 0, deviation))
+
+
+def _extremes(values: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """About the ``rank`` lowest and highest values, from the extremes of interleaved groups."""
     padding = -values.shape[-1] % _GROUPS
     groups = F.pad(values, (padding, 0), value=torch.nan).unflatten(-1, (-1, _GROUPS))
-    missing = groups.isnan()
-    lows = groups.masked_fill(missing, torch.inf).amin(-2).topk(rank, largest=False).values
-    highs = groups.masked_fill(missing, -torch.inf).amax(-2).topk(rank).values
-    return lows[..., -1:], highs[..., -1:]
+    limit = torch.finfo(values.dtype).max
+    lows = groups.nan_to_num(limit).amin(-2).topk(rank, largest=False).values
+    return lows, groups.nan_to_num(-limit).amax(-2).topk(rank).values
 
 
 def without_spikes(values: Tensor, periods: tuple[int, ...], tuning: Tuning) -> Tensor:
     """NaN for values far outside the others along the last axis, unless a period repeats them."""
-    low, high = _bulk(values, tuning.spike_rank)
-    # In widths of the bulk. It is NaN for a bulk of one value, as a slow mover's zeros are.
-    excess = (values - (low + high) / 2).abs() / (high - low).where(high > low, torch.nan) - 0.5
-    passed, newest = tuning.spike_fences
-    far = excess > passed
-    if not may_hold(far):
+    lows, highs = _extremes(values, tuning.spike_rank)
+    low, high, (passed, newest) = lows[..., -1:], highs[..., -1:], tuning.spike_fences
+    # It is NaN for a bulk of one value, as a slow mover's zeros are.
+    width = (high - low).where(high > low, torch.nan)
+    if not may_hold(torch.maximum(highs - high, low - lows) > passed * width):
         return values
+    excess = (values - (low + high) / 2).abs() / width - 0.5
+    far = excess > passed
     spikes = far & ((~values.isnan()).sum(-1, keepdim=True) >= tuning.spike_min_rows)
     # A run that reaches the window's end may be the start of something.
     has_passed = (excess <= passed).flip(-1).long().cumsum(-1).flip(-1) > 0

@@ -1,5 +1,7 @@
 """Estimate each column's calendar profiles: means by phase, shrunk harmonic by harmonic."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -10,6 +12,7 @@ from freeformer_forecast.training.windows import Array, Windows
 from freeformer_forecast.tuning import Tuning
 
 FOLDS = 6
+HUBER_STEPS = 4
 
 
 def moving_mean(values: Array, windows: Windows, span: int) -> Array:
@@ -24,13 +27,15 @@ def moving_mean(values: Array, windows: Windows, span: int) -> Array:
     return (sums[high] - sums[low]) / (counts[high] - counts[low]).clip(1)
 
 
-def group_means(values: Array, groups: Array, count: int) -> Array:
-    """(count, columns), and NaN for a group with no value."""
-    members = sparse.csc_array(
-        (np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (count, len(groups))
-    )
-    counts = members @ ~np.isnan(values)
-    return members @ np.nan_to_num(values) / np.where(counts > 0, counts, np.nan)
+def _sums(values: Array, groups: Array, count: int) -> tuple[Array, Array]:
+    """The sum and the number of each group's observed values, both (count, columns)."""
+    rows = len(groups)
+    members = sparse.csc_array((np.ones(rows), groups, np.arange(rows + 1)), (count, rows))
+    return members @ np.nan_to_num(values), members @ ~np.isnan(values)
+
+
+def _ratio(sums: Array, counts: Array) -> Array:
+    return sums / counts.clip(1)
 
 
 def column_quantiles(values: Array, levels: list[float]) -> Array:
@@ -47,45 +52,71 @@ def tamed(values: Array) -> Array:
     return np.clip(values, low - reach, high + reach) - middle
 
 
-def _profile(swings: Array, bins: Array, folds: Array, size: int, tuning: Tuning) -> Array:
-    """(bins, columns). The folds are stretches of time, and their disagreement is the noise."""
-    means = np.nan_to_num(group_means(swings, bins, size))
-    # One step of Huber's estimator, so that holidays and outages count little.
-    misses = swings - means[bins]
-    reach = 2 * column_quantiles(np.abs(misses), [0.75])[0]
-    count = folds.max() + 1
-    by_fold = group_means(misses.clip(-reach, reach), folds * size + bins, count * size)
-    spectra = np.fft.rfft(means + np.nan_to_num(by_fold).reshape(count, size, -1), axis=1)[:, 1:]
-    mean, noise = spectra.mean(0), spectra.var(0, ddof=1) / count
+def _huber_means(values: Array, bins: Array, size: int) -> tuple[Array, Array]:
+    """Each bin's robust mean, so that holidays and outages count little, and the clipped values."""
+    clipped = values
+    for _ in range(HUBER_STEPS):
+        means = _ratio(*_sums(clipped, bins, size))
+        misses = np.abs(clipped - means[bins])
+        reach = 1.5 * np.nansum(misses, 0) / np.isfinite(misses).sum(0).clip(1)
+        clipped = values.clip(means[bins] - reach, means[bins] + reach)
+    return means, clipped
+
+
+def _shares(spectra: Array, tuning: Tuning) -> Array:
+    """How much to keep of each harmonic, from its values (stretches of time, harmonics, columns)."""
+    count = len(spectra)
+    noise = spectra.var(0, ddof=1) / count
     noise = np.maximum(noise, uniform_filter1d(noise, 2 * FOLDS // count + 1, 0))
-    ratios = np.minimum(np.abs(mean) ** 2 / noise.clip(1e-300), 1e6)
+    ratios = np.minimum(np.abs(spectra.mean(0)) ** 2 / noise.clip(1e-300), 1e6)
     pooled = np.expm1(np.log1p(ratios).mean(1, keepdims=True))
-    if pooled.max() < tuning.significance * np.log(2 * len(pooled)) * FOLDS / count / 2 and (
-        np.log1p(pooled).mean() < 1
-    ):
-        return np.zeros_like(means)
+    # The largest of many noisy ratios is high by chance, the more so with few stretches.
+    by_chance = np.log(2 * len(pooled)) * FOLDS / count / 2
+    if pooled.max() < tuning.significance * by_chance and np.log1p(pooled).mean() < 1:
+        return 0 * ratios
     # James-Stein shrinkage. A column's own evidence is noisy, so the others' counts too.
-    shares = 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)
-    return np.fft.irfft(np.pad(mean * shares, ((1, 0), (0, 0))), size, axis=0)
+    return 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)
 
 
-def fit_profiles(
-    calendar: Calendar, windows: Windows, values: Array, tuning: Tuning
-) -> tuple[Array, Array]:
-    """The profiles (bins, columns) of ``values`` (rows, columns), and their sum on each row."""
-    profiles, total = np.zeros((sum(calendar.sizes), values.shape[1])), np.zeros(values.shape)
-    if windows.position is None or not calendar.periods:
-        return profiles, total
-    values, position = tamed(values), windows.position
-    known = position[~np.isnan(values).all(1) & ~np.isnan(position)]
-    all_bins, first = calendar.bins(torch.from_numpy(position)).numpy().T, 0
+class Profiles(NamedTuple):
+    values: Array
+    """(bins, columns)."""
+    by_row: Array
+    """(rows, columns): the sum of the cycles."""
+    cross_fitted: Array
+    """(folds, bins, columns): each without the rows of one fold."""
+    folds: Array
+    """(rows,)."""
+
+
+def fit_profiles(calendar: Calendar, windows: Windows, values: Array, tuning: Tuning) -> Profiles:
+    """From ``values`` (rows, columns). Each cycle takes what the shorter ones have left."""
+    profiles = np.zeros((1 + FOLDS, sum(calendar.sizes), values.shape[1]))
+    total, position, first = np.zeros(values.shape), windows.position, 0
+    known = [] if position is None else position[~np.isnan(values).all(1) & ~np.isnan(position)]
+    if not (len(known) and calendar.periods):
+        return Profiles(profiles[0], total, profiles[1:], np.zeros(len(values), int))
+    span = np.ptp(known) + 1
+    times = np.nan_to_num((position - np.min(known)) / span).clip(0, 1 - 1e-9)
+    values, folds = tamed(values), (times * FOLDS).astype(int)
+    all_bins = map(torch.Tensor.numpy, calendar.bins(torch.tensor(position)))
     for period, size, bins in zip(calendar.periods, calendar.sizes, all_bins, strict=True):
-        span = np.ptp(known) + 1 if len(known) else 0
         if (count := min(FOLDS, int(span / period + 0.1))) > 1:
-            folds = np.nan_to_num((position - known.min()) / span * count).clip(0, count - 1)
-            swings = values - total - moving_mean(values - total, windows, size)
-            profile = _profile(swings, bins - first, folds.astype(int), size, tuning)
-            profiles[first : first + size] = profile
-            total += profiles[bins]
+            swings = values - total - moving_mean(values - total, windows, round(period))
+            means, swings = _huber_means(swings, bins, size)
+
+            sums, counts = _sums(swings, (times * count).astype(int) * size + bins, count * size)
+            by_stretch = np.where(counts, _ratio(sums, counts), np.tile(means, (count, 1)))
+            spectra = np.fft.rfft(by_stretch.reshape(count, size, -1), axis=1)
+            shares = np.pad(_shares(spectra[:, 1:], tuning), ((1, 0), (0, 0)))
+
+            by_fold = (
+                x.reshape(FOLDS, size, -1) for x in _sums(swings, folds * size + bins, FOLDS * size)
+            )
+            means = _ratio(*(x.sum(0) - np.pad(x, ((1, 0), (0, 0), (0, 0))) for x in by_fold))
+            profiles[:, first : first + size] = np.fft.irfft(
+                np.fft.rfft(means, axis=1) * shares, size, 1
+            )
+            total += profiles[0, first + bins]
         first += size
-    return profiles, total
+    return Profiles(profiles[0], total, profiles[1:], folds)

@@ -60,10 +60,8 @@ def _features(network: FreEformer, windows: Windows) -> tuple[Tensor, Tensor]:
 
 def row_effects(network: FreEformer, windows: Windows) -> Array:
     """(rows, variates), as the network works them out for a window."""
-    model, (linear, inputs) = network.exogenous.covariates, _features(network, windows)
-    hidden, weights = hidden_layer(inputs, model.first, model.second), network.columns["effects"]
-    basis = torch.cat([linear.to(hidden), hidden], -1)
-    return (basis @ weights[:, :-1].T + weights[:, -1]).numpy()
+    basis = network.exogenous.covariates.basis(*_features(network, windows))
+    return (basis @ network.columns["effects"].T).numpy()
 
 
 def choose_covariates(network: FreEformer, windows: Windows) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 
 from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.training import effects
 from freeformer_forecast.training.cycles import fit_profiles
 from freeformer_forecast.training.leaders import fit_leaders
@@ -26,7 +27,7 @@ class Estimator:
         network = self.network
         for scaler, values in (
             (network.past, training.past_covariates),
-            (network.static, training.static_covariates),
+            (network.context.static, training.static_covariates),
         ):
             # Trained weights belong to the first scaling, unless that saw no change.
             if values is not None and (is_first or not scaler.inverse_deviation.all()):
@@ -58,12 +59,13 @@ class Estimator:
             rest = rest / np.where(factor > network.tuning.least_factor, factor, np.nan)
             rest = rest - found * table["effect_unit"].numpy().T * sizes
         levels = pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
-        profiles, cycles = fit_profiles(
-            network.calendar, windows, (rest - levels) / sizes, network.tuning
-        )
-        store(table["profiles"], profiles.T, present)
-        self.rest = rest - levels - np.nan_to_num(cycles * sizes)
-        if network.leaders is not None:
+        cycles = fit_profiles(network.calendar, windows, (rest - levels) / sizes, network.tuning)
+        store(table["profiles"], cycles.values.T, present)
+        if network.calendar.periods:
+            # A profile that has seen a window's targets would be trusted too much.
+            windows.profiles = cycles.cross_fitted.transpose(0, 2, 1), cycles.folds
+        self.rest = rest - levels - np.nan_to_num(cycles.by_row * sizes)
+        if isinstance(network.leaders, Leaders):
             fit_leaders(network, windows, self.rest)
 
     @torch.no_grad()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from freeformer_forecast.training.windows import Shape, Table, Windows, pad_rows
 Search = Callable[[Plan], Selection]
 
 
+@singledispatch
 def fit(
     network: FreEformer,
     windows: Windows,
@@ -73,7 +75,7 @@ def fit(
             descend(network, refit, criterion, make_optimiser, rate_factor=0.5)
     for part in (plan.training, plan.held_out, windows):
         if part is not None:
-            part.effects = None
+            part.effects = part.profiles = None
     return summarise(network, selection, held_out, refit_steps, clock, covariate_names)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.nn.products import linear
 from freeformer_forecast.training.cycles import moving_mean, tamed
 from freeformer_forecast.training.windows import Array, Windows
@@ -59,9 +60,9 @@ def _strongest(
 def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
     """``rest`` is the target without its calendar and covariate effects."""
     leaders, table, tuning = network.leaders, network.columns, network.tuning
-    assert leaders is not None
+    assert isinstance(leaders, Leaders)
     if windows.past_covariates is not None:
-        scores = network.past(torch.from_numpy(windows.past_covariates)).numpy()
+        scores = network.past(torch.tensor(windows.past_covariates)).numpy()
         rest = np.concatenate(
             [np.where(np.isnan(rest).all(1, keepdims=True), np.nan, scores), rest], 1
         )
@@ -126,7 +127,7 @@ def neighbourhoods(network: FreEformer) -> Array:
     """(variates, size): each variate, its leaders, theirs, and so on, filled up at random."""
     count, size = network.n_variates, network.tuning.neighbourhood
     leaders = [[] for _ in range(count)]  # type: list[list[int]]
-    if network.leaders is not None:
+    if isinstance(network.leaders, Leaders):
         numbers = network.columns["leaders"] - 1 - network.leaders.n_covariates
         leaders = [[one for one in row if one >= 0] for row in numbers.tolist()]
     rng, groups = np.random.default_rng(0), []

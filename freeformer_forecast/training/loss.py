@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import singledispatch
 
 import torch
 from torch import Tensor
@@ -32,6 +33,7 @@ def distribution_loss(errors: Tensor, spread: Spread, levels: Tensor) -> Tensor:
     return pinball + 0.1 * size * F.huber_loss(scores, 0 * scores, "none", delta=10.0)
 
 
+@singledispatch
 def losses(
     forecast: Forecast, batch: Batch, criterion: Criterion | None = None
 ) -> tuple[Tensor, Tensor]:

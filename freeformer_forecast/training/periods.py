@@ -13,30 +13,21 @@ MAX_COLUMNS = 32
 MAX_ROWS = 20_000
 
 
-def _dips(tables: Sequence[Table], max_lag: int) -> Array:
-    """For each lag, the share by which the mean variogram lies below its height at shorter ones."""
-    sums, counts, width = np.zeros(max_lag + 2), np.zeros(max_lag + 2), tables[0].target.shape[1]
-    for number in fixed_sample(len(tables) * width, MAX_COLUMNS):
-        values = tables[number // width].target[-MAX_ROWS:, number % width].astype(np.float64)
-        seen = ~np.isnan(values)
-        if seen.sum() < 8 or not np.ptp(values[seen]):
-            continue
-        values = np.clip(values, *np.quantile(values[seen], [0.01, 0.99])) - values[seen].mean()
-        values[seen] = signal.detrend(values[seen])
-        values, mask = np.nan_to_num(values), seen.astype(float)
+def _dips(values: Array, max_lag: int) -> Array:
+    """For each lag, the share by which the variogram lies below its height at shorter ones."""
+    seen = ~np.isnan(values)
+    values = np.clip(values, *np.quantile(values[seen], [0.01, 0.99])) - values[seen].mean()
+    values[seen] = signal.detrend(values[seen])
+    values, mask = np.nan_to_num(values), seen.astype(float)
 
-        def sums_by_lag(first: Array, second: Array) -> Array:
-            return signal.correlate(first, second, method="fft")[len(first) - 1 :]
+    def by_lag(first: Array, second: Array) -> Array:
+        return signal.correlate(first, second, method="fft")[len(first) - 1 :]
 
-        squares = sums_by_lag(values**2, mask) + sums_by_lag(mask, values**2)
-        variogram = (squares - 2 * sums_by_lag(values, values)) / sums_by_lag(mask, mask).clip(1)
-        # A period has to occur four times.
-        variogram = variogram[: min(max_lag + 2, seen.sum() // 4 + 2)]
-        sums[: len(variogram)] += variogram / (values.var() or 1)
-        counts[: len(variogram)] += 1
-    mean = (sums / counts.clip(1))[counts >= max(1, counts[0] / 2)]
-    dips = 1 - mean / np.maximum.accumulate(mean).clip(1e-9)
-    dips[:1] = dips[-1:] = 0
+    squares = by_lag(values**2, mask) + by_lag(mask, values**2) - 2 * by_lag(values, values)
+    # A period has to occur four times.
+    variogram = (squares / by_lag(mask, mask).clip(1))[: min(max_lag + 2, seen.sum() // 4 + 2)]
+    heights = np.maximum.accumulate(variogram)
+    dips = (heights - variogram)[:-1] / heights[:-1].clip(1e-6 * values.var() + 1e-300)
     return np.pad(dips, (0, max_lag + 2 - len(dips)))
 
 
@@ -46,22 +37,30 @@ def find_periods(
     """Up to two whole periods of at most ``longest`` steps, the shorter first."""
     known: list[int] = []
     for length in clock.periods.values() if clock else ():
-        # A long period is a multiple of the short one, as 52 weeks are.
-        base = known[0] if known else 1
-        known.append(base * round(length / base))
-    known = [period for period in known if period <= longest][:2]
-    dips = _dips(tables, longest)
-    peaks = [
-        lag for lag in signal.find_peaks(dips)[0].tolist() if dips[lag] > tuning.period_evidence
-    ]
-    # Every multiple of a period dips about as far as the period itself.
-    strong = [lag for lag in peaks if dips[lag] > 0.8 * dips.max()]
-    if not strong or any(dips[period] > 0.7 * dips.max() for period in known):
-        return tuple(known)
-    multiples = np.arange(2, 8) * strong[0]
-    multiples = multiples[multiples <= longest]
-    is_better = dips[multiples] > dips[strong[0]]
-    return (
-        strong[0],
-        *multiples[is_better & (dips[multiples] == dips[multiples].max(initial=0))][:1].tolist(),
+        # A long period is a multiple of the short one, as 52 weeks are, and needs two repeats.
+        period = known[0] * round(length / known[0]) if known else round(length)
+        known += [period] if period * (1 + len(known)) <= longest else []
+    width = tables[0].target.shape[1]
+    columns = (
+        tables[number // width].target[-MAX_ROWS:, number % width].astype(np.float64)
+        for number in fixed_sample(len(tables) * width, MAX_COLUMNS)
     )
+    seen = ((values, values[np.isfinite(values)]) for values in columns)
+    each = [_dips(values, longest) for values, some in seen if len(some) >= 8 and np.ptp(some)]
+    dips = np.mean(each or [np.zeros(longest + 2)], 0)
+    # Every multiple of a period dips about as far as the period itself.
+    least = max(tuning.period_evidence, 0.8 * dips.max())
+    short = next(iter(signal.find_peaks(dips, least)[0].tolist()), None)
+    if (
+        short is None
+        or (known and short % known[0] == 0)
+        or any(
+            # A smooth cycle's dip is wide, and its lowest point may be off.
+            dips[period] > least and period < max(known[0] + 1, 1.5 * short)
+            for period in known
+        )
+    ):
+        return tuple(known[:2])
+    multiples = [lag for lag in range(2 * short, min(7 * short, longest // 2) + 1, short)]
+    long = max([short, *multiples], key=dips.__getitem__)
+    return (short, long) if long > short else (short,)

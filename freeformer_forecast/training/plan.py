@@ -34,7 +34,8 @@ def resolve_network(
     periods = find_periods(tables, clock, longest, tuning)
     lookback = config.input_chunk_length
     if lookback is None and config.additions:
-        wanted = max(tuning.repeats * max(periods, default=1), tuning.spans[-1] + tuning.spans[-2])
+        repeats = tuning.long_repeats if len(periods) > 1 else tuning.repeats
+        wanted = max(repeats * max(periods, default=1), tuning.spans[-1] + tuning.spans[-2])
         lookback = min(wanted, tuning.max_auto_lookback, max(rows, tuning.spans[-2]))
     lookback = lookback or max(1, min(tuning.spans[-1], (rows - shift - config.horizon) // 2))
     counts = {
@@ -58,7 +59,7 @@ def _find_cycles(
     tables: Sequence[Table], clock: Clock, periods: tuple[int, ...], tuning: Tuning
 ) -> Cycles | None:
     """Those of the clock's periods and the data's own whose profile stands out from noise."""
-    lengths = [length for length in clock.periods.values() if length <= tuning.max_auto_lookback]
+    lengths = list(clock.periods.values())
     lengths += [own for own in periods if all(abs(own / other - 1) > 0.01 for other in lengths)]
     chosen = [tables[number] for number in fixed_sample(len(tables), 8 * MAX_COLUMNS)]
     columns = fixed_sample(tables[0].target.shape[1], MAX_COLUMNS)

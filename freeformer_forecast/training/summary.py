@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 
 from freeformer_forecast.clock import Clock
 from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.training.descent import Selection
 from freeformer_forecast.training.held_out import HeldOut
 
@@ -86,7 +87,11 @@ def summarise(
     """``names`` are those of the past covariates and then the future ones."""
     table, model = network.columns, network.exogenous.covariates
     n_past, n_future, _ = network.n_covariates
-    leaders = table["leaders"] if network.leaders else table["dispersion"][:, :0].long()
+    leaders = (
+        table["leaders"]
+        if isinstance(network.leaders, Leaders)
+        else table["dispersion"][:, :0].long()
+    )
     used = set((leaders[(leaders > 0) & (leaders <= n_past)] - 1).tolist())
     effect = None
     if n_future and (weighted := table["effects"][:, :-1].any(0)).any():

@@ -126,6 +126,8 @@ class Windows:
         self.position = _join([table.position for table in tables])
         self.effects: Array | None = None
         """(rows, variates): the future covariates' effect, to hand out in their place."""
+        self.profiles: tuple[Array, Array] | None = None
+        """Cross-fitted calendar profiles (folds, variates, bins), and each row's fold."""
         statics = [t.static_covariates for t in tables if t.static_covariates is not None]
         rows = max(map(len, statics), default=0)
         stacked = [np.broadcast_to(static, (rows, static.shape[1])) for static in statics]
@@ -243,6 +245,7 @@ class Windows:
             None if variates is None else torch.from_numpy(variates),
             pick(self._first_negatives()) < torch.from_numpy(origins)[:, None],
             around("effects", True),
+            self._profiles(origins, owners, chosen),
         )
         if not self.labelled:
             return Batch(inputs)
@@ -252,6 +255,16 @@ class Windows:
             unseen = inputs.history[..., 0].isnan() & past.isnan().all(1)
             future = future.masked_fill(unseen.unsqueeze(1), torch.nan)
         return Batch(inputs, future, cut("weight", shift, horizon), pick(self.units).unsqueeze(1))
+
+    def _profiles(self, origins: Array, owners: Array, variates: Array | None) -> Tensor | None:
+        if self.profiles is None:
+            return None
+        profiles, folds = self.profiles
+        middles = origins + self.shape.shift + self.shape.horizon // 2
+        folds = folds[np.minimum(middles, self.limits[owners] - 1)]
+        return torch.from_numpy(
+            profiles[folds] if variates is None else profiles[folds[:, None], variates]
+        )
 
     def _runs(self, name: str, firsts: Array, count: int, columns: Array | None) -> Array | None:
         """(windows, columns, count) rows from ``firsts`` on."""
