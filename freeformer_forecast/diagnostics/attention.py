@@ -101,7 +101,12 @@ class AttentionReport:
         n_rows = len(shares) + (not self.leaders.empty)
         figure = plt.figure(figsize=(4.2 * (len(kinds) + 1), 3.7 * n_rows), layout="constrained")
         grid = figure.add_gridspec(n_rows, 1)
-        rows = [grid[row].subgridspec(1, len(kinds) + 1).subplots() for row in range(len(shares))]
+
+        def row_of(row: int, count: int) -> list[Axes]:
+            cells = grid[row].subgridspec(1, count)
+            return [figure.add_subplot(cells[place]) for place in range(count)]
+
+        rows = [row_of(row, len(kinds) + 1) for row in range(len(shares))]
         for (*maps, curves), ((branch, layer), share) in zip(rows, shares.items(), strict=True):
             for axes, kind in zip(maps, kinds, strict=True):
                 matrix = self.matrices[branch, layer, kind]
@@ -120,7 +125,7 @@ class AttentionReport:
             curves.set_ylabel("relative to the largest")
             curves.legend(fontsize="small")
         if not self.leaders.empty:
-            _plot_leaders(*grid[-1].subgridspec(1, 2).subplots(), self.leaders)
+            _plot_leaders(self.leaders, *row_of(-1, 2))
         return figure
 
 
@@ -147,7 +152,7 @@ def _heat_map(axes: Axes, matrix: pd.DataFrame, title: str) -> None:
     axes.set_title(title)
 
 
-def _plot_leaders(bars: Axes, lags: Axes, leaders: pd.DataFrame) -> None:
+def _plot_leaders(leaders: pd.DataFrame, bars: Axes, lags: Axes) -> None:
     strongest = leaders.nlargest(MOST_BARS, "weight")
     labels = [
         f"{shortened(link.leader)} → {shortened(link.variate)}, lag {link.lag}"
@@ -194,16 +199,18 @@ def explain(
 
     def record(block: Any, arguments: tuple[Any, ...]) -> None:
         attention, (_, qkv, about, *_) = block.attention, arguments
-        softmax = sum(attention.softmax_weights(one[None])[0].mean(0) for one in qkv) / len(qkv)
+        each = [attention.softmax_weights(one[None])[0].mean(0) for one in qkv]
+        softmax = torch.stack(each).mean(0)
         # All windows hold the same variates, and so the same learned term.
         learned = None if about.links is None else about.links.matrix()[0]
         if attention.learned is not None:
             ids = None if about.ids is None else about.ids[0]
             learned = attention.learned.matrix(len(softmax), ids=ids)
-        seen.append({"softmax": softmax})
-        if learned is not None:
-            seen[-1]["learned"] = learned
-        seen[-1]["combined"] = F.normalize(sum(seen[-1].values()), p=1, dim=-1)
+        if learned is None:
+            seen.append({"softmax": softmax, "combined": softmax})
+        else:
+            combined = F.normalize(softmax + learned, p=1, dim=-1)
+            seen.append({"softmax": softmax, "learned": learned, "combined": combined})
 
     blocks = [module for module in network.modules() if isinstance(module, Block)]
     hooks = [block.register_forward_pre_hook(record) for block in blocks]

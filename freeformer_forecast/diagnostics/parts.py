@@ -63,7 +63,8 @@ def explain_forecast(
         for name, part in core.items()
         if name.startswith(("cycle ", "repeats "))
     ]
-    level, future = core["level"], {}
+    level = core["level"]
+    future: Covariates = {}
     past = _past_parts(network, inputs, n) if n_past else {}
     others = core.get("leaders", 0) - sum(past.values())
     if n_future:
@@ -121,7 +122,7 @@ def _future_parts(
 
     def effects(values: Tensor, position: Tensor) -> Array:
         changed = inputs._replace(future_covariates=values, position=position)
-        return _array(network.exogenous.effects(changed, columns)[0][0])
+        return _array(network.exogenous.effects(changed, columns)[0])
 
     rows = slice(lookback - max(network.exogenous.covariates.spans), lookback + n)
     numbers = torch.arange(values.shape[-1], device=values.device)
@@ -150,8 +151,7 @@ def _future_parts(
         by_cycle[period] = profile[ahead.tolist()].T
 
     # From effects to the data's units. A later pass may take the series for one of another size.
-    ones = position.new_ones(1, 1, 1)
-    probe = inputs._replace(position=position, effects=ones, directions=ones)
+    probe = inputs._replace(position=position, effects=position.new_ones(1, 1, 1))
     unit = _array(network.exogenous(probe, columns).shift[0])
     is_proportional = _array(columns["is_proportional"][0])
     is_clear = (np.abs(actual) > 1e-2) & (is_proportional == 0)
