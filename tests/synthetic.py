@@ -6,7 +6,7 @@ from darts import TimeSeries
 
 from freeformer_forecast import FreEformerForecaster, FreEformerModel
 
-QUICK = {"d_model": 8, "n_epochs": 1, "batch_size": 32, "random_state": 0}
+QUICK = {"random_state": 0}
 AUTOMATIC = {"n_epochs": None, "batch_size": None}
 
 

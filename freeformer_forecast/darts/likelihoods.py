@@ -4,6 +4,7 @@ import torch
 from darts.utils.likelihood_models import torch as darts
 from torch import Tensor
 
+from freeformer_forecast.darts.private import has_prior
 from freeformer_forecast.nn import outputs
 
 # Each class's output, and the first of its parameters that Darts passes through a softplus.
@@ -28,8 +29,7 @@ def output_for(likelihood: darts.TorchLikelihood | None) -> outputs.Output:
             f"`likelihood` must be an instance of one of {allowed}, got {name}. The parameters of "
             "other likelihoods cannot be brought back from a window's scale to the data's."
         )
-    priors = likelihood._prior_params or ()
-    if any(prior is not None for prior in priors) or getattr(likelihood, "beta_nll", None):
+    if has_prior(likelihood) or getattr(likelihood, "beta_nll", None):
         raise ValueError(
             f"{kind.__name__} takes no prior and no `beta_nll` here, since those depend on the "
             "data's scale. Leave them out."
@@ -43,4 +43,13 @@ def as_darts_output(likelihood: darts.TorchLikelihood | None, parameters: Tensor
         return parameters
     free, positive = parameters.tensor_split([_DISTRIBUTIONS[type(likelihood)][1]], -1)
     positive = positive.clamp(min=torch.finfo(positive.dtype).tiny ** 0.9)
-    return torch.cat([free, outputs.inverse_softplus(positive)], -1)
+    before_softplus = positive + (-(-positive).expm1()).log()
+    return torch.cat([free, before_softplus], -1)
+
+
+def as_darts_parameters(likelihood: darts.TorchLikelihood | None, parameters: Tensor) -> Tensor:
+    """(..., parameters) as Darts names them. Only the negative binomial's differ: r and p."""
+    if type(likelihood) is not darts.NegativeBinomialLikelihood:
+        return parameters
+    mean, dispersion = parameters.unbind(-1)
+    return torch.stack([1 / dispersion, 1 - 1 / (1 + mean * dispersion)], -1)

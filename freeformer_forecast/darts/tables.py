@@ -1,32 +1,20 @@
 """Turn Darts series into checked arrays on the same rows."""
 
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from darts import TimeSeries
 
+from freeformer_forecast.clock import Clock
 from freeformer_forecast.darts.columns import ColumnMatcher
-from freeformer_forecast.nn.calendar import Cycles
-from freeformer_forecast.training.cycles import clock_of
+from freeformer_forecast.darts.facts import KINDS, Facts
+from freeformer_forecast.darts.private import stamps
 from freeformer_forecast.training.windows import Array, pad_rows
 
-KINDS = ("series", "past_covariates", "future_covariates", "static_covariates")
-
-
-class Facts(TypedDict):
-    """What the first training data fixed. Plain values, so that Darts' safe loader takes them."""
-
-    columns: dict[str, list[list[str]]]
-    clock: tuple[str, float] | None
-    frequencies: tuple[float, ...]
-    has_gaps: bool
-
-
-def no_facts() -> Facts:
-    return Facts(columns={kind: [] for kind in KINDS}, clock=None, frequencies=(), has_gaps=False)
+_WIDTHS = ("n_variates", "n_past_covariates", "n_future_covariates", "n_static_covariates")
 
 
 def describe(kind: str, number: int, count: int) -> str:
@@ -34,33 +22,38 @@ def describe(kind: str, number: int, count: int) -> str:
     return f"`{kind}`" if count == 1 else f"`{kind}[{number}]`"
 
 
-def require_series(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def require_series(name: str, given: Any) -> None:
     """Darts takes a frame for a list of series, and fails on it with a KeyError."""
-    for name, given in (dict(zip(KINDS[:3], args, strict=False)) | kwargs).items():
-        first = given[0] if isinstance(given, list | tuple) and given else given
-        if isinstance(first, pd.DataFrame | pd.Series | np.ndarray):
-            raise TypeError(
-                f"`{name}` must be a Darts TimeSeries or a list of them. Convert the "
-                f"{type(first).__name__} with `TimeSeries.from_dataframe` or `from_values`."
-            )
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    if isinstance(first, pd.DataFrame | pd.Series | np.ndarray):
+        raise TypeError(
+            f"`{name}` must be a Darts TimeSeries or a list of them. Convert the "
+            f"{type(first).__name__} with `TimeSeries.from_dataframe` or `from_values`."
+        )
 
 
-def one_each(
-    kind: str, companions: Sequence[TimeSeries] | None, count: int
-) -> Sequence[TimeSeries | None]:
-    if companions is None:
-        return [None] * count
-    if len(companions) != count:
+def as_list(name: str, series: Any) -> Any:
+    require_series(name, series)
+    if series is not None and not len(series):
+        raise ValueError(f"`{name}` is empty. Pass a TimeSeries with rows, or a list of them.")
+    return [series] if isinstance(series, TimeSeries) else series
+
+
+def one_each(name: str, companions: Any, count: int) -> Any:
+    """A single series serves every target."""
+    require_series(name, companions)
+    if isinstance(companions, TimeSeries):
+        return [companions] * count
+    if companions is not None and len(companions) != count:
         raise ValueError(
-            f"`{kind}` holds {len(companions)} series and `series` holds {count}. "
-            "Pass one for each target series."
+            f"`{name}` holds {len(companions)} series for {count} target series. Pass one for "
+            "each, or a single TimeSeries for all."
         )
     return companions
 
 
-def stamps(series: TimeSeries) -> Any:
-    """The time index itself. Darts' public property copies it."""
-    return series._time_index
+def names_of(columns: pd.Index) -> list[str]:
+    return list(map(str, columns.tolist()))
 
 
 def values_of(series: TimeSeries, rows: slice = slice(None)) -> Array:
@@ -92,12 +85,24 @@ def require_values(values: Array, names: Sequence[str], label: str) -> None:
         )
 
 
-def _locate(index: Any, time: Any) -> int | None:
+def read_rows(series: TimeSeries, rows: range, order: list[int] | None, label: str) -> Array:
+    """The values on ``rows``, with NaN where those lie outside the series."""
+    first = max(rows.start, 0)
+    values = values_of(series, slice(first, max(rows.stop, 0)))
+    if np.isinf(values).any():
+        refuse_infinite(values, stamps(series)[first:], series.components, label)
+    values = values if order is None else values[:, order]
+    return pad_rows(values, min(first - rows.start, len(rows)), len(rows))
+
+
+def _locate(index: Any, other: Any) -> int | None:
+    """The row of ``index`` at which ``other`` starts, if there is one."""
     if isinstance(index, pd.RangeIndex):
-        row, off_grid = divmod(time - index.start, index.step)
+        row, off_grid = divmod(other.start - index.start, index.step)
         return None if off_grid else int(row)
-    row = int(index.searchsorted(time))
-    return row if row < len(index) and index[row] == time else None
+    times, time = index.values, other.values[0]
+    row = int(times.searchsorted(time))
+    return row if row < len(times) and times[row] == time else None
 
 
 def _offset(target: TimeSeries, other: TimeSeries, label: str) -> int | None:
@@ -107,52 +112,52 @@ def _offset(target: TimeSeries, other: TimeSeries, label: str) -> int | None:
             f"{label} has the frequency {other.freq_str!r} and the target {target.freq_str!r}. "
             "Resample it to the target's."
         )
-    ours, theirs = stamps(target), stamps(other)
-    if theirs[0] <= ours[0]:
-        return _locate(theirs, ours[0])
-    row = _locate(ours, theirs[0])
+    if (row := _locate(stamps(other), stamps(target))) is not None:
+        return row
+    row = _locate(stamps(target), stamps(other))
     return None if row is None else -row
 
 
-class Reader:
-    """Reads rows of a target and its companions, with the columns in the network's order."""
+def read_aligned(
+    other: TimeSeries,
+    target: TimeSeries,
+    rows: range,
+    needed: range,
+    order: list[int] | None,
+    label: str,
+    advice: str = "Extend it, with NaN for what is unknown.",
+) -> Array:
+    """The values of ``other`` on the target's ``rows``. It has to cover the ``needed`` ones."""
+    offset = _offset(target, other, label)
+    if offset is None or offset + needed.start < 0 or offset + needed.stop > len(other):
+        ends = (needed.start, needed.stop - 1)
+        first, last = (target.start_time() + row * target.freq for row in ends)
+        raise ValueError(
+            f"{label} runs from {other.start_time()} to {other.end_time()}, and has to cover "
+            f"the target's steps from {first} to {last}. {advice}"
+        )
+    return read_rows(other, range(rows.start + offset, rows.stop + offset), order, label)
 
-    def __init__(self, facts: Facts, *, learn: bool) -> None:
-        self.clock = None if facts["clock"] is None else Cycles(*facts["clock"])
-        self.matchers = {kind: ColumnMatcher(facts["columns"][kind], learn=learn) for kind in KINDS}
+
+class Reader:
+    """Matches the columns and the time stamps of one call's series to a model's."""
+
+    def __init__(self, facts: Facts, zone: str | None, *, learn: bool) -> None:
+        self.facts, self.zone = facts, zone
+        self.clock = replace(Clock(**facts["clock"]), zone=zone) if facts["clock"] else None
+        self.matchers = {
+            kind: ColumnMatcher(
+                facts["columns"][kind], facts["blueprint"].get(width, 0), learn=learn
+            )
+            for kind, width in zip(KINDS, _WIDTHS, strict=True)
+        }
+        self._remembered: dict[Any, Any] = {}
 
     def order(self, kind: str, columns: pd.Index, label: str) -> list[int] | None:
-        return self.matchers[kind].order([str(name) for name in columns.tolist()], label)
+        return self.matchers[kind].order(names_of(columns), label)
 
-    def rows(self, series: TimeSeries, rows: range, order: list[int] | None, label: str) -> Array:
-        """The values on ``rows``, with NaN where those lie outside the series."""
-        first, stop = (min(max(row, 0), len(series)) for row in (rows.start, rows.stop))
-        values = values_of(series, slice(first, stop))
-        refuse_infinite(values, stamps(series)[first:stop], series.components, label)
-        values = np.ascontiguousarray(values if order is None else values[:, order])
-        return pad_rows(values, min(max(-rows.start, 0), len(rows)), len(rows))
-
-    def aligned(
-        self,
-        other: TimeSeries,
-        target: TimeSeries,
-        rows: range,
-        needed: range,
-        order: list[int] | None,
-        label: str,
-        advice: str = "Extend it, with NaN for what is unknown.",
-    ) -> Array:
-        """The values of ``other`` on the target's ``rows``. It has to cover the ``needed`` ones."""
-        offset = _offset(target, other, label)
-        if offset is None or offset + needed.start < 0 or offset + needed.stop > len(other):
-            first, last = (stamps(target)[0] + row * target.freq for row in (needed[0], needed[-1]))
-            raise ValueError(
-                f"{label} runs from {other.start_time()} to {other.end_time()}, and has to cover "
-                f"the target's steps from {first} to {last}. {advice}"
-            )
-        return self.rows(other, range(rows.start + offset, rows.stop + offset), order, label)
-
-    def static(self, series: TimeSeries, order: list[int] | None, label: str) -> Array:
+    def static(self, series: TimeSeries, label: str) -> Array:
+        """(1 or the series' columns, static covariates)."""
         table = series.static_covariates
         if table is None:
             raise ValueError(f"The model uses static covariates, and {label} has none.")
@@ -161,19 +166,27 @@ class Reader:
         if np.isinf(values).any():
             name = table.columns[np.isinf(values).any(0)][0]
             raise ValueError(f"The static covariate {name!r} of {label} is infinite.")
-        values = values if columns is None else values[:, columns]
-        return values if order is None or len(values) == 1 else values[order]
+        return values if columns is None else values[:, columns]
 
-    def position(self, index: Any, rows: range) -> Array | None:
-        """Step numbers for ``rows`` of a time index: NaN outside it, or if it has another clock."""
-        if self.clock is None:
-            return None
-        if clock_of(getattr(index, "freq", None)) != self.clock:
-            return np.full(len(rows), np.nan)
-        seconds = seconds_since_1970(index.values[max(rows.start, 0) : rows.stop])
-        steps = self.clock.position(torch.from_numpy(seconds)).numpy()
-        return pad_rows(steps, max(-rows.start, 0), len(rows))
+    def once(self, index: Any, purpose: Any, compute: Callable[[], Any]) -> Any:
+        """The series of a panel mostly share their stamps, and pandas is slow on each."""
+        if isinstance(index, pd.RangeIndex):
+            key = (index.start, index.step, len(index), purpose)
+        else:
+            key = (index.values[0], index.freq, len(index), purpose, index.unit)
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
 
+    def clock_of(self, frequency: Any) -> Clock | None:
+        return Clock.of(frequency, self.zone)
 
-def seconds_since_1970(times: Array) -> Array:
-    return (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    def check_clock(self, frequency: Any, label: str) -> None:
+        if self.clock is not None and self.clock_of(frequency) != self.clock:
+            has = getattr(frequency, "freqstr", None)
+            has = f"time steps of {has!r}" if has else "no time stamps"
+            raise ValueError(
+                f"The model learned calendar cycles on time steps of {self.clock.step:.4g} "
+                f"{self.clock.unit.replace('_', ' ')}, and {label} has {has}. Give it a time index "
+                "like the training data's, or train with `calendar=False`."
+            )
