@@ -16,12 +16,18 @@ from sktime.forecasting.base._base import _format_moving_cutoff_predictions
 from sktime.utils.validation.forecasting import check_fh
 
 from freeformer_forecast.config import check_variates
-from freeformer_forecast.darts import FreEformerModel, formats
-from freeformer_forecast.files import staged
+from freeformer_forecast.darts import FreEformerModel
+from freeformer_forecast.files import require_intact, sealed, staged
 from freeformer_forecast.sktime import frames
 from freeformer_forecast.sktime.panel import Panel
 from freeformer_forecast.sktime.timeline import require_same_kind
 from freeformer_forecast.training.windows import HISTORY_ROWS
+from freeformer_forecast.version import FORMAT_VERSION, check_format
+
+FRAMES = ["pd.DataFrame", "pd-multiindex", "pd_multiindex_hier"]
+# What an update keeps, for later updates to train on: rows of one series, and values in all.
+KEPT_ROWS = 2**16
+KEPT_CELLS = 2**20
 
 
 def _all_or_nothing(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,20 +73,42 @@ class CarefulForecaster(BaseForecaster):
 
     @property
     def _kept_rows(self) -> int:
-        return self.model_.input_chunk_length + max(
-            HISTORY_ROWS, 2 * self.model_.output_chunk_length
-        )
+        """Of each instance after an update: its share of the budget, and what a forecast reads."""
+        model, panel = self.model_, self._panel
+        width = len(panel.columns) + len(panel.features.columns)
+        least = model.input_chunk_length + max(HISTORY_ROWS, 2 * model.output_chunk_length)
+        return max(least, min(KEPT_ROWS, KEPT_CELLS // (len(panel.histories) * width)))
+
+    @wraps(BaseForecaster.predict)
+    def predict(self, fh: Any = None, X: Any = None) -> Any:
+        self.check_is_fitted()
+        if self._y_metadata["mtype"] not in (*FRAMES, "pd.Series"):
+            return super().predict(fh, X)
+        # There is nothing to convert, which sktime finds out by looking into every cell.
+        inner_X, _ = self._check_X(X)
+        return self._predict(self._check_fh(fh), inner_X)
 
     def _check_X_y(self, X: Any = None, y: Any = None, **options: Any) -> tuple[Any, ...]:
+        """Apart, so that one ``X`` may serve a panel.
+
+        sktime's own check tries every format on every cell, so plain frames get only ours.
+        """
         if getattr(y, "ndim", 1) > 1:
-            # sktime's own check of a very wide frame takes long, so the limit comes first.
             check_variates(y.shape[1])
-        tidy_y = frames.numeric_targets(frames.in_time_order(y, "`y`"))
-        tidy_X = frames.in_time_order(X, "`X`")
-        inner_X, inner_y, *schemas = super()._check_X_y(X=tidy_X, y=tidy_y, **options)
+        inner_y = frames.numeric_targets(frames.in_time_order(y, "`y`"))
+        inner_X = frames.in_time_order(X, "`X`")
+        if frames.is_plain(inner_y):
+            self._y_metadata = _metadata(inner_y)
+            self._y_mtype_last_seen, self._converter_store_y = self._y_metadata["mtype"], {}
+        else:
+            inner_y = super()._check_X_y(y=inner_y, **options)[1]
+        if frames.is_plain(inner_X):
+            inner_X = inner_X.to_frame() if inner_X.ndim == 1 else inner_X
+        else:
+            inner_X = super()._check_X_y(X=inner_X)[0]
         if self.is_fitted and not options:
             inner_X, inner_y = self._after_cutoff(X, inner_X), self._after_cutoff(y, inner_y)
-        return inner_X, inner_y, *schemas
+        return inner_X, inner_y, None, None
 
     def _after_cutoff(self, given: Any, converted: Any) -> Any:
         """An array has no stamps: once fitted, its rows are those that follow the cutoff."""
@@ -126,21 +154,16 @@ class CarefulForecaster(BaseForecaster):
 
     def _check_fh(self, fh: Any, pred_int: bool = False) -> ForecastingHorizon | None:
         """sktime converts through periods, which have no holidays, zones or integer steps."""
+        self._fh = self._horizon(fh)
+        return self._fh
+
+    def _horizon(self, fh: Any) -> ForecastingHorizon | None:
+        """The given one or else the last, which it does not replace."""
         horizon = self._fh if fh is None else check_fh(frames.without_arrow(fh))
         if horizon is None:
-            return super()._check_fh(None, pred_int)
-        first, cutoff = horizon.to_pandas()[:1], self.cutoff[0]
+            return super()._check_fh(None)
         if not horizon.is_relative:
-            require_same_kind(first, self.cutoff, "`fh`")
-            is_ahead = first[0] > cutoff
-        else:
-            is_ahead = first[0] > 0 if first.dtype.kind == "i" else cutoff + first[0] > cutoff
-        if not is_ahead:
-            raise NotImplementedError(
-                f"{type(self).__name__} can not perform in-sample prediction: `fh` starts at "
-                f"{first[0]}, and the cutoff is {cutoff}."
-            )
-        self._fh = horizon
+            require_same_kind(horizon.to_pandas(), self.cutoff, "`fh`")
         return horizon
 
     def save(
@@ -158,22 +181,21 @@ class CarefulForecaster(BaseForecaster):
         with staged(archive) as stand_in:
             with super().save(stand_in.with_name("unnamed"), serialization_format) as written:
                 name = written.filename
-            Path(name).replace(stand_in)
+            stand_in.write_bytes(sealed(Path(name).read_bytes()))
+            Path(name).unlink()
         return zipfile.ZipFile(archive)
 
     @classmethod
     def load_from_path(cls, serial: str | os.PathLike[str]) -> Any:
-        try:
-            return super().load_from_path(serial)
-        except zipfile.BadZipFile as error:
-            raise ValueError(f"{serial} is truncated, or is no saved forecaster.") from error
+        require_intact(Path(serial))
+        return super().load_from_path(serial)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"format_version": formats.FORMAT_VERSION}
+        return self.__dict__ | {"format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        formats.check_format(self.__dict__.pop("format_version"))
+        check_format(self.__dict__.pop("format_version"))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted
@@ -183,5 +205,16 @@ class CarefulForecaster(BaseForecaster):
 
 
 def _is_sorted_series(data: Any) -> bool:
-    is_pandas = isinstance(data, pd.Series | pd.DataFrame) and not frames.is_nested(data)
-    return is_pandas and data.index.nlevels == 1 and data.index.is_monotonic_increasing
+    return frames.is_plain(data) and data.index.nlevels == 1 and data.index.is_monotonic_increasing
+
+
+def _metadata(y: pd.Series | pd.DataFrame) -> dict[str, Any]:
+    """What sktime's check would record."""
+    depth = min(y.index.nlevels, 3) - 1
+    names = y.columns.tolist() if y.ndim == 2 else [0 if y.name is None else y.name]
+    return {
+        "mtype": FRAMES[depth] if y.ndim == 2 else "pd.Series",
+        "scitype": ["Series", "Panel", "Hierarchical"][depth],
+        "n_features": len(names),
+        "feature_names": names,
+    }

@@ -58,15 +58,19 @@ class Features:
         categories = {name: seen for name, seen in found.items() if seen is not None}
         return cls(columns, columns[columns.isin(wanted)], categories)
 
+    def _encoded_names(self, name: Hashable) -> list[str]:
+        if name not in self.categories:
+            return [str(name)]
+        return [f"{name}={category}" for category in self.categories[name]]
+
     def names(self, *, past: bool) -> list[str]:
         """Of one kind's encoded columns."""
-        return [
-            f"{name}{suffix}"
-            for name in self.columns[self.columns.isin(self.past_only) == past]
-            for suffix in (
-                [f"={c}" for c in self.categories[name]] if name in self.categories else [""]
-            )
-        ]
+        columns = self.columns[self.columns.isin(self.past_only) == past]
+        return [encoded for name in columns for encoded in self._encoded_names(name)]
+
+    def sources(self) -> dict[str, Hashable]:
+        """The column of ``X`` that each encoded one comes from."""
+        return {encoded: name for name in self.columns for encoded in self._encoded_names(name)}
 
     def encode(self, X: pd.DataFrame, *, may_omit_past: bool = False) -> Array:
         """(rows, encoded columns). An unseen category counts as a missing value."""

@@ -43,6 +43,13 @@ def is_nested(data: pd.Series | pd.DataFrame) -> bool:
     return data.ndim == 2 and not data.empty and isinstance(data.iloc[0, 0], pd.Series)
 
 
+def is_plain(data: Any) -> bool:
+    """A series over time, or a frame that is not nested."""
+    if isinstance(data, pd.DataFrame):
+        return not is_nested(data)
+    return isinstance(data, pd.Series) and data.index.nlevels == 1
+
+
 def without_arrow(index: Any) -> Any:
     """Arrow stamps and dates as a ``DatetimeIndex``, since sktime refuses them."""
     if isinstance(index, pd.MultiIndex):
@@ -57,6 +64,13 @@ def without_arrow(index: Any) -> Any:
 
 def times_of(index: pd.Index) -> pd.Index:
     return index.get_level_values(-1) if isinstance(index, pd.MultiIndex) else index
+
+
+def repeated(index: pd.Index, count: int, name: str) -> pd.MultiIndex:
+    """``count`` times over, under a new first level that numbers them."""
+    inner = index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_arrays([index])
+    codes = [np.arange(count).repeat(len(inner)), *(np.tile(one, count) for one in inner.codes)]
+    return pd.MultiIndex([range(count), *inner.levels], codes, names=[name, *inner.names])
 
 
 def as_numbers(column: pd.Series, label: str) -> pd.Series:
@@ -93,29 +107,41 @@ def numeric_targets(y: Any) -> Any:
     return y if is_nested(y) else y.apply(converted)
 
 
+def goes_by_position(given: pd.Index, known: pd.Index) -> bool:
+    """An array's columns have no names."""
+    if len(given) != len(known) or set(given) == set(known):
+        return False
+    numbered = pd.RangeIndex(len(known))
+    return bool(given.equals(numbered) or (len(known) == 1 and known.equals(numbered)))
+
+
 def by_name(frame: pd.DataFrame, columns: pd.Index, label: str) -> pd.DataFrame:
-    """``frame`` with exactly ``columns``. An array's columns have no names, and go by position."""
+    """``frame`` with exactly ``columns``."""
     if frame.columns.equals(columns):
         return frame
-    if set(frame.columns) == set(columns):
-        return frame[columns]
-    numbered = pd.RangeIndex(len(columns))
-    if len(frame.columns) == len(columns) and (
-        frame.columns.equals(numbered) or (len(columns) == 1 and columns.equals(numbered))
-    ):
+    if goes_by_position(frame.columns, columns):
         return frame.set_axis(columns, axis=1)
-    raise column_mismatch(label, columns, frame.columns)
+    if set(frame.columns) != set(columns):
+        raise column_mismatch(label, columns, frame.columns)
+    return frame[columns]
+
+
+def require_distinct_names(columns: pd.Index) -> None:
+    """Darts knows columns by their names as text."""
+    if columns.map(str).has_duplicates:
+        raise ValueError(f"Some columns of `y` have the same name as text: {list(columns)}.")
 
 
 def instances(index: pd.Index) -> Iterator[tuple[tuple[Hashable, ...], slice]]:
     """Each instance's key and rows, in a sorted index. A single series has the empty key."""
     if not isinstance(index, pd.MultiIndex):
-        yield (), slice(None)
+        yield (), slice(0, len(index))
         return
     changes = np.any([np.diff(codes, prepend=-2) != 0 for codes in index.codes[:-1]], axis=0)
-    starts = np.flatnonzero(changes)
-    for key, start, stop in zip(index[starts], starts, [*starts[1:], len(index)], strict=True):
-        yield key[:-1], slice(start, stop)
+    starts = np.flatnonzero(changes).tolist()
+    firsts = index[starts]
+    keys = zip(*map(firsts.get_level_values, range(index.nlevels - 1)), strict=True)
+    yield from zip(keys, map(slice, starts, [*starts[1:], len(index)]), strict=True)
 
 
 def describe(name: str, key: tuple[Hashable, ...]) -> str:

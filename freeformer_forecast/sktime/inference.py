@@ -52,7 +52,7 @@ def require_same_frequency(
     allowed = _cost_of_gaps(rows) - math.log(PANELS_PER_FALSE_ALARM * instances)
     if allowed <= 0:
         return
-    index = timeline.from_plain(plain)
+    index = timeline.from_plain(pd.Index(plain))
     if isinstance(index, pd.DatetimeIndex):
         # Most instances only lack a few rows, and need no search.
         if np.diff(rows).min() == 1 and _variety(index) == _variety(timeline.from_plain(grid)):

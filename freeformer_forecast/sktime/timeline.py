@@ -158,6 +158,12 @@ class Timeline:
             :length
         ]
 
+    def reaching_back(self, grid: Any, length: int) -> Any:
+        """The ``length`` stamps that end where ``grid`` does."""
+        if (lacking := length - len(grid)) <= 0:
+            return grid[-length:]
+        return self.starting(grid[0] - lacking * self.step, lacking).append(grid)
+
     def between(self, first: Any, last: Any, rows_given: int, label: str) -> Any:
         """The grid from one plain stamp up to another."""
         first, last = (int(x) if isinstance(self.step, int) else x for x in (first, last))
@@ -176,7 +182,7 @@ class Timeline:
         """Where each plain stamp is in ``grid``."""
         rows, misses = locate(grid, plain)
         if misses.any():
-            raise self._off_grid(self.from_plain(plain[misses][:1])[0], label)
+            raise self._off_grid(self.from_plain(pd.Index(plain[misses][:1]))[0], label)
         return rows
 
     def _off_grid(self, stamp: Any, label: str) -> ValueError:
