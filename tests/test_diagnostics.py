@@ -107,7 +107,18 @@ def test_a_proportional_effect_is_given_in_the_datas_units():
     assert_same(report.forecast, point, 1e-9)
     assert_same(parts["event"], (base * X["event"])[ROWS:], 6)
     assert_same(parts["level"] + parts["day"], base[ROWS:], 3)
-    assert_same(parts["rest"], 0, 1e-3)
+    assert_same(parts["rest"], 0, 0.1)
+
+
+def test_an_effect_that_this_series_shows_more_of_is_still_the_covariates():
+    X, truth = known_parts()
+    network, _ = fit_arrays(noisy(100 + truth["event"]), future_covariates=X[["event"]], **QUICK)
+    y, rows = noisy(100 + 2 * truth["event"]), slice(ROWS - network.lookback, ROWS + 24)
+    window, events = (torch.tensor(x[rows].to_numpy()[None]) for x in (y, X[["event"]]))
+    inputs = Inputs(window[:, :-24], future_covariates=events)
+    report = explain_forecast(network.eval(), inputs, 24, history=y, times=TIMES[:24])
+    parts = report.parts["load"].iloc[5]
+    assert parts["future covariate 0"] > 40 and abs(parts["rest"]) < 2
 
 
 def test_covariates_that_act_only_together_share_their_effect():

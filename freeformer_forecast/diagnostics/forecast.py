@@ -34,7 +34,7 @@ class ForecastReport:
         - Each future covariate: what it adds by not being usual.
         - Each past covariate, and "other variates": the moves that they announce as leaders.
           Past the trained horizon, the moves of earlier passes have joined the level.
-        - "rest": the network's adjustments to those effects, the bounds, and with
+        - "rest": what has no single source, the bounds, and with
           ``point="mean"`` the step from the median to the mean.
 
         A covariate with another part's name, such as "week", becomes "week (covariate)".

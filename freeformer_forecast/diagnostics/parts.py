@@ -160,12 +160,16 @@ def _future_parts(
     factor = np.exp(constant * is_proportional)
     base = sum(part for name, part in core.items() if name != "covariates")
     slope = unit + is_proportional * base * factor * exprel((actual - constant) * is_proportional)
-    return (
-        factor,
-        unit * constant,
-        {period: slope * part for period, part in by_cycle.items()},
-        {number: slope * part for number, part in by_covariate.items()},
-    )
+    cycles = {period: slope * part for period, part in by_cycle.items()}
+    parts = {number: slope * part for number, part in by_covariate.items()}
+
+    # The gates fit the effect to this series, as when one shop gains more from a promotion.
+    is_past = torch.arange(values.shape[1], device=values.device)[:, None] < lookback
+    calm = roll(network, inputs._replace(future_covariates=values.where(is_past, usual)), n)
+    gated = (core["gates"] - _array(calm.parts["gates"][0])) * factor
+    whole = np.maximum(sum(map(np.abs, parts.values())), np.abs(gated)).clip(1e-300)
+    parts = {number: part + gated * np.abs(part) / whole for number, part in parts.items()}
+    return factor, unit * constant, cycles, parts
 
 
 def _positions(network: FreEformer, inputs: Inputs, n: int) -> Tensor:
