@@ -65,14 +65,13 @@ class Exogenous(nn.Module):
         self.n_covariates, self.least_factor = n_covariates, tuning.least_factor
         table.add("profiles", torch.zeros(sum(calendar.sizes), dtype=torch.float64))
         table.add("effects", torch.zeros(self.covariates.n_basis * bool(n_covariates)))
-        table.add("effect_unit", torch.zeros(1, dtype=torch.float64))
         table.add("is_proportional", torch.zeros(1, dtype=torch.bool))
         # The roughness and the values between which a window is of the trained series.
         table.add("usual_roughness", torch.tensor([0, torch.inf], dtype=torch.float64))
         table.add("usual_values", torch.tensor([torch.inf, -torch.inf], dtype=torch.float64))
 
     def effects(self, inputs: Inputs, columns: Columns) -> Tensor:
-        """(batch, variates, time): in the column's effect unit, or as the log of a factor."""
+        """(batch, variates, time): in the column's units, or as the log of a factor."""
         if inputs.effects is not None:
             return inputs.effects.mT.nan_to_num()
         assert inputs.future_covariates is not None and inputs.position is not None
@@ -99,7 +98,7 @@ class Exogenous(nn.Module):
             effects = self.effects(inputs, columns)
             lowest, highest = columns["usual_values"].split(1, -1)
             is_usual = ((lowest <= values) & (values <= highest)).any(-1, keepdim=True)
-            unit = columns["effect_unit"].to(size) * size.where(~is_usual, 1)
+            unit = size.where(~is_usual, 1) * ~columns["is_proportional"]
             shift, log_factor = effects * unit, effects.to(unit) * columns["is_proportional"]
         return Known(cycles, shift, log_factor)
 

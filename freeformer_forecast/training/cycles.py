@@ -88,6 +88,13 @@ class Profiles(NamedTuple):
     folds: Array
     """(rows,)."""
 
+    def at(self, calendar: Calendar, position: Array) -> Array:
+        """The sum of the cycles at other positions: (..., columns)."""
+        bins = zip(
+            np.cumsum([0, *calendar.sizes]), calendar.bins(torch.tensor(position)), strict=False
+        )
+        return sum((self.values[first + one.numpy()] for first, one in bins), np.zeros(1))
+
 
 def fit_profiles(calendar: Calendar, windows: Windows, values: Array, tuning: Tuning) -> Profiles:
     """From ``values`` (rows, columns). Each cycle takes what the shorter ones have left."""

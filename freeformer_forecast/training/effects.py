@@ -4,21 +4,26 @@ Both are fitted on changes between nearby rows. Changes have no level, and two s
 wander alike do not pass for cause and effect.
 """
 
+from collections.abc import Iterator
+from itertools import count, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.covariates import hidden_layer
-from freeformer_forecast.training.cycles import column_quantiles, fit_profiles, tamed
+from freeformer_forecast.training.cycles import Profiles, column_quantiles, fit_profiles, tamed
+from freeformer_forecast.training.regression import sparse_regression
 from freeformer_forecast.training.sizes import standardise_by, store
 from freeformer_forecast.training.windows import Array, Windows, fixed_sample
 
-MAX_PAIRS = 2**16
-MAX_TERMS = 16
+MAX_PAIRS = 2**15
 PAIRS_PER_STEP = 256
 STEPS_PER_EPOCH = 100
 
@@ -29,8 +34,8 @@ class Pairs(NamedTuple):
     before: Array
     after: Array
 
-    def changes(self, values: Array | Tensor) -> Array:
-        return values[self.after] - values[self.before]  # type: ignore[return-value]
+    def changes(self, values: Array) -> Array:
+        return values[self.after] - values[self.before]
 
 
 def _pairs(windows: Windows) -> Pairs:
@@ -85,209 +90,161 @@ def choose_covariates(network: FreEformer, windows: Windows) -> None:
     model.limits.copy_(torch.stack([scores.amin(0), scores.amax(0)]))
 
 
-def _huber(terms: Array, targets: Array) -> tuple[Array, Array]:
-    """Huber's regression, and its clipped residuals.
-
-    The threshold starts wide and narrows, so that a rare event's large effect is no outlier.
-    """
-    solver = np.linalg.pinv(terms.T @ terms, rcond=1e-9) @ terms.T
-    weights, misses = np.zeros((terms.shape[1], targets.shape[1])), np.nan_to_num(targets)
-    reach = np.abs(misses).max(0)
-    for _ in range(24):
-        weights += solver @ misses.clip(-reach, reach)
-        misses = np.nan_to_num(targets - terms @ weights)
-        typical = np.abs(misses.clip(-reach, reach)).mean(0)
-        reach = np.maximum(reach / 2, 2 * typical)
-    return weights, misses.clip(-reach, reach)
-
-
-def _sparse_regression(terms: Array, targets: Array, pairs: Pairs, least_t: float) -> Array:
-    """Add terms one at a time while they are significant (orthogonal matching pursuit)."""
-    weights, chosen, rest = np.zeros((terms.shape[1], targets.shape[1])), [], terms.copy()
-    misses, sizes = _huber(terms[:, :0], targets)[1], np.square(terms).sum(0)
-    # Pairs share rows, which makes fewer of them count.
-    overlap = 2 * len(terms) / len(np.unique(pairs.after))
-    stretches = np.linspace(0, len(terms), 32, endpoint=False).astype(int)
-    for _ in range(min(MAX_TERMS, terms.shape[1])):
-        left = np.square(rest).sum(0)
-        is_open = left > 1e-6 * sizes
-        gains = np.square(rest.T @ misses) / np.where(is_open, left, np.inf)[:, None]
-        best = int((gains / misses.var(0).clip(1e-300)).sum(1).argmax())
-        if not is_open[best]:
-            break
-        fitted, misses = _huber(terms[:, [*chosen, best]], targets)
-        # The larger of the classical and the cluster-robust variance.
-        by_stretch = np.add.reduceat(rest[:, [best]] * misses, stretches)
-        variance = np.maximum(overlap * misses.var(0) * left[best], np.square(by_stretch).sum(0))
-        squared_t = np.square(fitted[-1] * left[best]) / variance.clip(1e-300)
-        if max(squared_t.mean() * 2, squared_t.max() - 2 * np.log(len(squared_t))) < least_t**2 * (
-            1 + (len(squared_t) == 1)
-        ):
-            break
-        chosen.append(best)
-        weights[chosen] = fitted
-        rest -= np.outer(rest[:, best], rest[:, best] @ rest / left[best])
-    return weights
-
-
 class Fit(NamedTuple):
-    """One way to explain the target. ``weights`` are the columns' (basis, variates)."""
+    """One way to explain the target."""
 
     is_proportional: bool
     weights: Tensor
+    """(basis without its constant, variates), in the target's units or its logarithm's."""
     first: Tensor
     second: Tensor
 
+    def effects(self, linear: Tensor, inputs: Tensor) -> Array:
+        n_linear = linear.shape[-1]
+        effects = linear @ self.weights[:n_linear]
+        if self.weights[n_linear:].any():
+            effects += hidden_layer(inputs, self.first, self.second) @ self.weights[n_linear:]
+        return effects.numpy()
 
-class Problem:
-    """The rows of one kind of effect: the target itself if additive, or else its logarithm."""
 
-    def __init__(
-        self, network: FreEformer, windows: Windows, sizes: Array, is_proportional: bool
-    ) -> None:
-        self.network, self.windows, self.is_proportional = network, windows, is_proportional
-        self.pairs, self.sizes, self.target = _pairs(windows), sizes, windows.visible()
+class Rows:
+    """Some windows' rows, with the target in the form in which an effect adds to it."""
+
+    def __init__(self, network: FreEformer, windows: Windows, sizes: Array) -> None:
+        self.network, self.windows, self.sizes = network, windows, sizes
+        self.pairs, self.target = _pairs(windows), windows.visible()
         self.linear, self.inputs = _features(network, windows)
-        values = self.target / sizes
+
+    def values(self, is_proportional: bool) -> Array:
+        values = self.target / self.sizes
         if is_proportional:
-            means = pd.DataFrame(self.target).groupby(windows.row_owners).transform("mean")
+            means = pd.DataFrame(self.target).groupby(self.windows.row_owners).transform("mean")
+            # The offset keeps a zero finite, at about a hundredth of the level.
             values = np.log((self.target + means.to_numpy() / 100).clip(1e-300))
-        changes = np.abs(np.nan_to_num(self.pairs.changes(tamed(values)))).mean(0)
-        self.unit = np.where(changes > 0, changes, 1)
-        self.values = (values - column_quantiles(values, [0.5])) / self.unit
+        return values - column_quantiles(values, [0.5])
 
-    def without_cycles(self, values: Array) -> Array:
-        network = self.network
-        return values - fit_profiles(network.calendar, self.windows, values, network.tuning)[1]
+    def cycles(self, values: Array) -> Profiles:
+        return fit_profiles(self.network.calendar, self.windows, values, self.network.tuning)
 
-    def effects(self, fit: Fit) -> Array:
-        basis = torch.cat([self.linear, hidden_layer(self.inputs, fit.first, fit.second)], -1)
-        return (basis @ fit.weights).detach().numpy()
-
-    def rest(self, fit: Fit) -> Array:
-        """What neither the effect nor the calendar explains."""
-        return self.without_cycles(self.values - self.effects(fit))
+    def linear_fit(self, is_proportional: bool) -> Fit:
+        model, values = self.network.exogenous.covariates, self.values(is_proportional)
+        # By Frisch and Waugh, the calendar leaves both sides.
+        terms, targets = (
+            self.pairs.changes(x - self.cycles(x).by_row)
+            for x in (self.linear.double().numpy(), values)
+        )
+        overlap = 2 * len(terms) / len(np.unique(self.pairs.after))
+        found = sparse_regression(terms, targets, overlap, self.network.tuning.significance)
+        weights = F.pad(torch.from_numpy(found).float(), (0, 0, 0, len(model.second) - 1))
+        return Fit(is_proportional, weights, model.first.float(), model.second.float())
 
     def error(self, fit: Fit) -> float:
-        """In the data's units, so that the two kinds can be compared."""
-        effects = self.effects(fit) * self.unit
-        factor = np.exp(effects) if self.is_proportional else np.ones_like(effects)
-        shift = 0 * effects if self.is_proportional else effects * self.sizes
-        is_open = factor > self.network.tuning.least_factor * np.median(factor, 0)
-        base = np.where(is_open, self.target / factor - shift, np.nan)
-        cycles = base - self.without_cycles(base / self.sizes) * self.sizes
-        before, after = self.pairs
+        """Of a naive forecast with this effect, in the data's units, to compare the two kinds."""
+        effects, (before, after) = fit.effects(self.linear, self.inputs), self.pairs
+        effects = effects - np.median(effects, 0)
+        factor, shift = (
+            np.exp(effects * fit.is_proportional),
+            effects * self.sizes * (not fit.is_proportional),
+        )
+        base = (
+            self.target / np.where(factor > self.network.tuning.least_factor, factor, np.nan)
+            - shift
+        )
+        cycles = np.nan_to_num(self.cycles(base / self.sizes).by_row * self.sizes)
         level = pd.DataFrame(base - cycles).ffill().to_numpy()[before]
-        forecast = (level + np.nan_to_num(cycles[after]) + shift[after]) * factor[after]
-        units = self.windows.units[self.windows.row_owners[after]]
-        return float(
-            np.nan_to_num(np.abs(forecast - self.target[after]) / units).clip(max=30).mean()
-        )
-
-    def linear_fit(self) -> Fit:
-        model = self.network.exogenous.covariates
-        # By Frisch and Waugh, the calendar leaves both sides.
-        terms = self.pairs.changes(self.without_cycles(self.linear.double().numpy()))
-        targets = self.pairs.changes(self.without_cycles(self.values))
-        least_t = self.network.tuning.significance
-        weights = torch.zeros(model.n_basis - 1, self.windows.n_variates, dtype=torch.float32)
-        weights[: model.n_linear] = torch.from_numpy(
-            _sparse_regression(terms, targets, self.pairs, least_t)
-        )
-        return Fit(self.is_proportional, weights, model.first.float(), model.second.float())
-
-    @torch.enable_grad()
-    def deepened(self, start: Fit, epochs: int, held_out: "Problem | None") -> Fit:
-        """Train the MLP. With ``held_out``, return its best epoch, or ``start`` if none gains."""
-        tuning, n_linear = self.network.tuning, self.linear.shape[1]
-        trained = [start.first.clone(), start.second.clone(), start.weights[n_linear:].clone()]
-        rate = tuning.covariate_rate / (1 if held_out else 4)
-        optimiser = torch.optim.AdamW(
-            [w.requires_grad_() for w in trained], rate, weight_decay=0.05, fused=True
-        )
-        averaged = [weight.detach().clone() for weight in trained]
-
-        def current() -> Fit:
-            first, second, last = (weight.clone() for weight in averaged)
-            return Fit(
-                self.is_proportional, torch.cat([start.weights[:n_linear], last]), first, second
-            )
-
-        best, best_epoch = start, 0
-        lowest = held_out.miss(start, self) * (1 - tuning.covariate_gain) if held_out else 0
-        rows, linear = torch.tensor(np.stack(self.pairs)), self.linear @ start.weights[:n_linear]
-        for epoch in range(epochs):
-            fit = current()
-            # Backfitting: the calendar is estimated anew on what the effect leaves.
-            values = torch.from_numpy(self.rest(fit) + self.effects(fit)).float() - linear
-            targets = values[rows[1]] - values[rows[0]]
-            for _ in range(STEPS_PER_EPOCH):
-                chosen = torch.randint(len(targets), (PAIRS_PER_STEP,))
-                before, after = hidden_layer(self.inputs[rows[:, chosen]], *trained[:2])
-                misses = ((after - before) @ trained[2] - targets[chosen]).nan_to_num()
-                optimiser.zero_grad()
-                misses.abs().mean().backward()
-                optimiser.step()
-                torch._foreach_lerp_(averaged, [w.detach() for w in trained], 2 / STEPS_PER_EPOCH)
-            if held_out is None:
-                best = current()
-            elif (miss := held_out.miss(current(), self)) < lowest:
-                best, best_epoch, lowest = current(), epoch + 1, miss
-            elif epoch + 1 - best_epoch >= max(2, epoch // 3):
-                break
-        return best
-
-    def miss(self, fit: Fit, training: "Problem") -> float:
-        """The mean unexplained change, for a fit in ``training``'s unit."""
-        rest = self.rest(
-            fit._replace(weights=fit.weights * torch.tensor(training.unit / self.unit).float())
-        )
-        return float(np.abs(np.nan_to_num(self.pairs.changes(rest))).clip(max=30).mean())
+        misses = (level + cycles[after] + shift[after]) * factor[after] - self.target[after]
+        return _mean_size(misses / self.windows.units[self.windows.row_owners[after]])
 
     def write(self, fit: Fit) -> None:
         """Into the network, centred so that a usual step has no effect."""
         model, table = self.network.exogenous.covariates, self.network.columns
-        present = ~np.isnan(self.target).all(0)
-        usual = np.median(self.effects(fit), 0, keepdims=True)
-        weights = np.concatenate([fit.weights.numpy(), -usual])
-        store(table["effects"], (weights * (self.unit if fit.is_proportional else 1)).T, present)
-        store(table["effect_unit"], self.unit[:, None] * (not fit.is_proportional), present)
+        present, weights = ~np.isnan(self.target).all(0), fit.weights.numpy().T
+        usual = np.median(fit.effects(self.linear, self.inputs), 0)
+        store(table["effects"], np.column_stack([weights, -usual]), present)
         store(table["is_proportional"], np.full((len(present), 1), fit.is_proportional), present)
         model.first.copy_(fit.first)
         model.second.copy_(fit.second)
 
 
-def fit_effects(
-    network: FreEformer,
-    windows: Windows,
-    sizes: Array,
-    held_out: tuple[Windows, Array] | None,
-    epochs: int,
-) -> Fit:
-    """Fit additive effects and, if the data has no negative value, proportional ones."""
-    kinds = (False,) if (windows.target < 0).any() else (False, True)
-    candidates = []
-    for is_proportional in kinds:
-        problem = Problem(network, windows, sizes, is_proportional)
-        fit = problem.linear_fit()
+def _mean_size(scores: Array) -> float:
+    """A sentinel must not decide a comparison."""
+    return float(np.abs(np.nan_to_num(scores)).clip(max=30).mean())
+
+
+def _deepen(
+    rows: Rows, start: Fit, rate: float, held_out: Rows | None = None
+) -> Iterator[tuple[float, Fit]]:
+    """Train the MLP. Yields the start and then each epoch, after its held-out error."""
+    values, n_linear = rows.values(start.is_proportional), rows.linear.shape[1]
+    unit = np.abs(np.nan_to_num(rows.pairs.changes(tamed(values)))).mean(0).clip(1e-30)
+    scale, pairs = torch.from_numpy(unit).float(), torch.tensor(np.stack(rows.pairs))
+    averaged = [start.first.clone(), start.second.clone(), start.weights[n_linear:] / scale]
+    trained = [weight.clone().requires_grad_() for weight in averaged]
+    optimiser = torch.optim.AdamW(trained, rate, weight_decay=0.05, fused=True)
+    if held_out is not None:
+        checked = np.stack(held_out.pairs)[:, :: len(held_out.pairs.after) // 4_096 + 1]
+        check_values = held_out.values(start.is_proportional)[checked]
+        check_inputs = held_out.linear[checked], held_out.inputs[checked]
+        position = held_out.windows.position
+    for epoch in count():
+        weights = torch.cat([start.weights[:n_linear], averaged[2] * scale])
+        fit, error = (
+            Fit(start.is_proportional, weights, averaged[0].clone(), averaged[1].clone()),
+            0.0,
+        )
+        # Backfitting: the calendar is estimated anew on what the effect leaves, ever more rarely.
+        if epoch & (epoch - 1) == 0:
+            effects = fit.effects(rows.linear, rows.inputs)
+            cycles = rows.cycles(values - effects)
+            rest = values - cycles.by_row - (rows.linear @ weights[:n_linear]).numpy()
+            targets = torch.from_numpy(rows.pairs.changes(rest) / unit).float()
+            # An error in a logarithm matters more where the values are larger.
+            logs = torch.from_numpy(effects - np.median(effects, 0))[pairs].amax(0)
+            counts = (logs.clamp(0, 3) * start.is_proportional / 2).exp()
         if held_out is not None:
-            check = Problem(network, *held_out, is_proportional)
-            fit = problem.deepened(fit, min(epochs, 2), check)
-        candidates.append((problem.error(fit), is_proportional, problem, fit))
-    _, is_proportional, problem, fit = min(candidates)
-    if held_out is not None and fit.weights[problem.linear.shape[1] :].any():
-        fit = problem.deepened(fit, epochs - 2, Problem(network, *held_out, is_proportional))
-    problem.write(fit)
-    return fit._replace(weights=fit.weights * torch.tensor(problem.unit).float())
+            left = check_values - fit.effects(*check_inputs)
+            if position is not None:
+                left = left - cycles.at(rows.network.calendar, position[checked])
+            error = _mean_size((left[1] - left[0]) / unit)
+        yield error, fit
+        for _ in range(STEPS_PER_EPOCH):
+            chosen = torch.randint(len(targets), (PAIRS_PER_STEP,))
+            with torch.enable_grad():
+                before, after = hidden_layer(rows.inputs[pairs[:, chosen]], *trained[:2])
+                misses = ((after - before) @ trained[2] - targets[chosen]).nan_to_num()
+                optimiser.zero_grad()
+                (misses.abs() * counts[chosen]).mean().backward()
+            optimiser.step()
+            get_ema_multi_avg_fn(1 - 2 / STEPS_PER_EPOCH)(averaged, trained, 0)
 
 
-def refit_effects(
-    network: FreEformer, windows: Windows, sizes: Array, fit: Fit, epochs: int
-) -> None:
+def fit_effects(rows: Rows, held_out: Rows | None, epochs: int) -> Fit:
+    """Try an additive effect and, without negative values, a proportional one. Keep the better.
+
+    Held-out rows decide whether the MLP is used, and when its training stops.
+    """
+    tuning, candidates = rows.network.tuning, []
+    for is_proportional in (False,) if (rows.target < 0).any() else (False, True):
+        course = _deepen(rows, rows.linear_fit(is_proportional), tuning.covariate_rate, held_out)
+        error, linear = next(course)
+        seen = [(error * (1 - tuning.covariate_gain), linear), *islice(course, 2 * bool(held_out))]
+        candidates.append((rows.error(min(seen, key=itemgetter(0))[1]), seen, course))
+    _, seen, course = min(candidates, key=itemgetter(0))
+    while True:
+        best = min(range(len(seen)), key=lambda epoch: seen[epoch][0])
+        if held_out is None or len(seen) > min(epochs, best + max(2, len(seen) // 3)):
+            break
+        seen.append(next(course))
+    rows.write(seen[best][1])
+    return seen[best][1]
+
+
+def refit_effects(rows: Rows, fit: Fit, epochs: int) -> None:
     """Take in the held-out rows, keeping the kind of effect and whether it has an MLP."""
-    problem = Problem(network, windows, sizes, fit.is_proportional)
-    if fit.weights[problem.linear.shape[1] :].any():
-        start = fit._replace(weights=fit.weights / torch.tensor(problem.unit).float())
-        problem.write(problem.deepened(start, epochs, None))
+    if fit.weights[rows.linear.shape[1] :].any():
+        *_, (_, fit) = islice(
+            _deepen(rows, fit, rows.network.tuning.covariate_rate / 4), epochs + 1
+        )
     else:
-        problem.write(problem.linear_fit())
+        fit = rows.linear_fit(fit.is_proportional)
+    rows.write(fit)

@@ -1,5 +1,7 @@
 """Fit what gradient descent does not: scaling, covariate effects, calendar and leaders."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import torch
@@ -8,6 +10,7 @@ from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.training import effects
 from freeformer_forecast.training.cycles import fit_profiles
+from freeformer_forecast.training.held_out import held_out_loss
 from freeformer_forecast.training.leaders import fit_leaders
 from freeformer_forecast.training.sizes import fit_sizes, standardise_by, store
 from freeformer_forecast.training.windows import Array, Windows
@@ -17,14 +20,19 @@ class Estimator:
     """``fit`` uses the training rows alone, and ``refit`` takes in the held-out ones."""
 
     def __init__(self, network: FreEformer, epochs: int) -> None:
-        self.network, self.epochs = network, epochs
+        self.network, self.epochs, self.keeps_earlier = network, epochs, False
         self.effects: effects.Fit | None = None
         self.rest = np.zeros((0, 0))
         """The target without its calendar and covariate effects."""
 
     @torch.no_grad()
     def fit(self, training: Windows, held_out: Windows | None, *, is_first: bool) -> None:
-        network = self.network
+        """An earlier fit's estimates stay if these rows give clearly worse ones, as a few do."""
+        network, earlier, bar = self.network, {}, np.inf
+        if not is_first:
+            self._attach(held_out)
+            earlier = copy.deepcopy(network.state_dict())
+            bar = -np.inf if held_out is None else held_out_loss(network, held_out, None)
         for scaler, values in (
             (network.past, training.past_covariates),
             (network.context.static, training.static_covariates),
@@ -32,45 +40,57 @@ class Estimator:
             # Trained weights belong to the first scaling, unless that saw no change.
             if values is not None and (is_first or not scaler.inverse_deviation.all()):
                 standardise_by(scaler, values.reshape(-1, values.shape[-1]))
-        check = None if held_out is None or not network.exogenous.n_covariates else held_out
-        held_out_sizes = None if check is None else (check, fit_sizes(network, check))
-        sizes = fit_sizes(network, training)
         if network.exogenous.n_covariates:
             effects.choose_covariates(network, training)
-            self.effects = effects.fit_effects(
-                network, training, sizes, held_out_sizes, self.epochs
-            )
+            check = held_out and effects.Rows(network, held_out, fit_sizes(network, held_out))
+        sizes = fit_sizes(network, training)
+        if network.exogenous.n_covariates:
+            rows = effects.Rows(network, training, sizes)
+            self.effects = effects.fit_effects(rows, check, self.epochs)
+        self._attach(training, held_out)
         self._fit_cycles_and_leaders(training, sizes)
+
+        if not is_first:
+            loss = 0 if held_out is None else held_out_loss(network, held_out, None)
+            self.keeps_earlier = loss > bar * (1 + network.tuning.covariate_gain)
+        if self.keeps_earlier:
+            network.load_state_dict(earlier)
+            training.profiles = None
+            self._attach(training, held_out)
 
     @torch.no_grad()
     def refit(self, windows: Windows) -> None:
+        if self.keeps_earlier:
+            return self._attach(windows)
         sizes = fit_sizes(self.network, windows)
         if self.effects is not None:
             epochs = max(1, round(self.network.tuning.refit_share * self.epochs / 2))
-            effects.refit_effects(self.network, windows, sizes, self.effects, epochs)
-        self._fit_cycles_and_leaders(windows, sizes)
+            effects.refit_effects(effects.Rows(self.network, windows, sizes), self.effects, epochs)
+        self._attach(windows)
+        return self._fit_cycles_and_leaders(windows, sizes)
 
     def _fit_cycles_and_leaders(self, windows: Windows, sizes: Array) -> None:
         network, table, rest = self.network, self.network.columns, windows.visible()
         present = ~np.isnan(rest).all(0)
-        if network.exogenous.n_covariates:
-            found = effects.row_effects(network, windows)
-            factor = np.exp(found * table["is_proportional"].numpy().T)
+        if windows.effects is not None:
+            is_proportional = table["is_proportional"].numpy().T
+            factor = np.exp(windows.effects * is_proportional)
             rest = rest / np.where(factor > network.tuning.least_factor, factor, np.nan)
-            rest = rest - found * table["effect_unit"].numpy().T * sizes
-        levels = pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
-        cycles = fit_profiles(network.calendar, windows, (rest - levels) / sizes, network.tuning)
+            rest = rest - windows.effects * ~is_proportional * sizes
+        rest = rest - pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
+        cycles = fit_profiles(network.calendar, windows, rest / sizes, network.tuning)
         store(table["profiles"], cycles.values.T, present)
         if network.calendar.periods:
             # A profile that has seen a window's targets would be trusted too much.
             windows.profiles = cycles.cross_fitted.transpose(0, 2, 1), cycles.folds
-        self.rest = rest - levels - np.nan_to_num(cycles.by_row * sizes)
+        self.rest = rest - np.nan_to_num(cycles.by_row * sizes)
         if isinstance(network.leaders, Leaders):
             fit_leaders(network, windows, self.rest)
 
-    @torch.no_grad()
-    def attach(self, *sets: Windows | None) -> None:
+    def _attach(self, *sets: Windows | None) -> None:
         """Work out the covariates' effect once for each row, and not for each window."""
-        for windows in sets:
-            if windows is not None and self.network.exogenous.n_covariates:
-                windows.effects = effects.row_effects(self.network, windows)
+        found: dict[int, Array] = {}
+        for windows in filter(None, sets if self.network.exogenous.n_covariates else ()):
+            if (rows := id(windows.target)) not in found:
+                found[rows] = effects.row_effects(self.network, windows)
+            windows.effects = found[rows]

@@ -50,7 +50,6 @@ def fit(
     # 1. Estimate the effects, cycles and leaders, without the held-out rows.
     estimator = Estimator(network, plan.covariate_epochs)
     estimator.fit(plan.training, plan.held_out, is_first=is_first)
-    estimator.attach(plan.training, plan.held_out)
 
     # 2. Search for the weights that forecast the held-out rows best.
     plan = with_groups(plan, network)
@@ -68,7 +67,6 @@ def fit(
     refit_steps = 0
     if plan.everything is not None:
         estimator.refit(plan.everything)
-        estimator.attach(plan.everything)
         if refit_steps := round(network.tuning.refit_share * selection.best_steps):
             refit = replace(plan, training=plan.everything, held_out=None, seed=seed + 1)
             refit = with_groups(replace(refit, steps_per_epoch=refit_steps, epochs=1), network)
