@@ -63,9 +63,9 @@ def sealed(archive: bytes) -> bytes:
     return body + _SEAL + hashlib.sha256(body).hexdigest().encode()
 
 
-def require_intact(path: Path) -> None:
-    """Check an archive by its seal. One that others wrote has only its members' own checksums."""
-    content = path.read_bytes()
+def require_intact(path: Path) -> str | None:
+    """Check an archive, and return its seal. Without one, it has only its members' checksums."""
+    content, digest = path.read_bytes(), None
     if content[-_END_LENGTH:].startswith(_END_RECORD) and content.endswith(b"\0\0"):
         try:
             with zipfile.ZipFile(path) as archive:
@@ -79,3 +79,4 @@ def require_intact(path: Path) -> None:
         raise ValueError(
             f"{path} is truncated or damaged, or is no saved model. Copy or save it again."
         )
+    return digest

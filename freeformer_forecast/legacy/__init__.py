@@ -1,12 +1,28 @@
-"""The network of release 0.7.0, frozen, for models saved in formats 1 to 7.
+"""Models that releases up to 0.7.0 saved, in formats 1 to 7.
 
-Its names, shapes and constants define those files, so none of them may change. It imports only
-torch, so that no change elsewhere can move an old model's forecast.
+`network` and the modules that it imports are 0.7.0's network, frozen. Their shapes and constants
+define those files, and they import only torch, so no change elsewhere can move an old forecast.
+
+`adapter` puts that network behind today's interface. It, `training` and `attention` register
+their own versions of the `functools.singledispatch` functions that the estimators call.
 """
 
-from freeformer_forecast.legacy import outputs
+from freeformer_forecast.legacy import attention, outputs, training  # noqa: F401
+from freeformer_forecast.legacy.adapter import OldNetwork
 from freeformer_forecast.legacy.calendar import Cycles
 from freeformer_forecast.legacy.formats import LAST_FORMAT, lift, load_weights
 from freeformer_forecast.legacy.network import FreEformer, Hedge
+from freeformer_forecast.legacy.upgrade import upgrade_checkpoint, upgrade_state
 
-__all__ = ["LAST_FORMAT", "Cycles", "FreEformer", "Hedge", "lift", "load_weights", "outputs"]
+__all__ = [
+    "LAST_FORMAT",
+    "Cycles",
+    "FreEformer",
+    "Hedge",
+    "OldNetwork",
+    "lift",
+    "load_weights",
+    "outputs",
+    "upgrade_checkpoint",
+    "upgrade_state",
+]

@@ -1,5 +1,6 @@
 """Load weights that were saved in formats 1 to 7."""
 
+import re
 from collections.abc import Mapping
 
 import torch
@@ -25,7 +26,9 @@ def lift(network: FreEformer, state_dict: Mapping[str, Tensor], version: int) ->
     """
     if version not in range(1, LAST_FORMAT + 1):
         raise ValueError(f"This network reads formats 1 to {LAST_FORMAT}, not {version!r}.")
-    wanted, state = network.state_dict(), dict(state_dict)
+    wanted = network.state_dict()
+    # Today's networks have an `output` of another kind.
+    state = {re.sub(r"^output\.", "readout.", name): w for name, w in state_dict.items()}
 
     def add(value: float, *prefixes: str) -> None:
         for name in wanted:
@@ -46,8 +49,8 @@ def lift(network: FreEformer, state_dict: Mapping[str, Tensor], version: int) ->
         add(0, "calendar.roughness_power")
     if version < 4:
         add(1 / FLAT_GAIN, "calendar.when_flat")
-        if isinstance(network.output, Gaussian):
-            add(1, "output.widening")
+        if isinstance(network.readout, Gaussian):
+            add(1, "readout.widening")
     if version < 6:
         shares = take("_extra_state").tolist() if version == 5 else []
         state["_extra_state"] = torch.tensor(Hedge(*shares), dtype=torch.float64)
@@ -57,7 +60,7 @@ def lift(network: FreEformer, state_dict: Mapping[str, Tensor], version: int) ->
     # Before that there is none, and the linear path stands in.
     has_covariates = network.past or network.future or network.static
     is_linear = version < 6 or (
-        version == 6 and (has_covariates or type(network.output) is not Output)
+        version == 6 and (has_covariates or type(network.readout) is not Output)
     )
     if network.start is not None and is_linear:
         source = {5: "linear_start", 6: "start.shared"}.get(version, "linear_path.weight")

@@ -74,8 +74,8 @@ class FreEformer(nn.Module):
             return Encoder(n_inputs, d_model, [block() for _ in range(n_layers)])
 
         # Saved optimisers list the parameters by position, so this order is part of the format.
-        self.output = output or Output()
-        n_outputs, is_fourier = self.output.n_parameters, str(basis) == "fourier"
+        self.readout = output or Output()
+        n_outputs, is_fourier = self.readout.n_parameters, str(basis) == "fourier"
         self.norm = WindowNorm(n_variates)
         self.mixer = SpectralMixer(lookback, embed_size, head_width, is_fourier, branches, encoder)
         self.dropout = nn.Dropout(dropout)
@@ -92,7 +92,7 @@ class FreEformer(nn.Module):
             self.cycle_amplitudes = nn.Parameter(torch.zeros(n_variates, n_waves))
             self.phase_context = nn.Linear(n_waves, width, bias=False)
         if additions:
-            is_full = not isinstance(self.output, Poisson)
+            is_full = not isinstance(self.readout, Poisson)
             self.start = Regression(
                 n_variates, lookback, horizon, n_future_covariates, cycles, is_full
             )
@@ -175,8 +175,8 @@ class FreEformer(nn.Module):
             blend = regression.unsqueeze(2).lerp(raw[:, :, :1], self.hedge.trust)
             raw = torch.cat([blend, raw[:, :, 1:]], 2)
 
-        forecast = self.output(raw.mT.to(center.dtype), center.unsqueeze(-1), scale.unsqueeze(-1))
-        if self.output.n_parameters == 1:
+        forecast = self.readout(raw.mT.to(center.dtype), center.unsqueeze(-1), scale.unsqueeze(-1))
+        if self.readout.n_parameters == 1:
             forecast = forecast.squeeze(-1)
             if self.hedge.pull:
                 forecast = _snap_to_last(forecast, past_target.mT, self.hedge.pull * scale)
@@ -184,8 +184,8 @@ class FreEformer(nn.Module):
 
     def parameters_of(self, *inputs: Tensor | None) -> Tensor:
         """As ``forward``, but always (batch, horizon, variates, parameters)."""
-        forecast = self(*inputs)
-        return forecast if self.output.n_parameters > 1 else forecast.unsqueeze(-1)
+        forecast = FreEformer.forward(self, *inputs)  # type: ignore[arg-type]
+        return forecast if self.readout.n_parameters > 1 else forecast.unsqueeze(-1)
 
     def _decode(
         self, residual: Tensor, context: Tensor, future_effect: Tensor

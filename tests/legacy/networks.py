@@ -58,7 +58,7 @@ def seeded(package, form):
     network = build(package, form)
     state = network.state_dict()
     for name, weight in state.items():
-        noise = _normal(name, *weight.shape)
+        noise = _normal(name.replace("readout.", "output."), *weight.shape)
         if name.endswith(("gain", "widening", "deviation", "fallback", "share", "power")):
             state[name] = 0.5 + noise.sigmoid() / 2
         elif not name.endswith("frequencies"):
@@ -87,7 +87,8 @@ def summary(network, form):
     """Some forecasts of each window, the loss, and its gradient along a seeded direction."""
     parameters = network.parameters_of(*inputs(form))
     target = (5 + _normal("future", *parameters.shape[:-1])).round().abs()
-    loss = network.output.loss(parameters, target, torch.tensor(1.5)).mean()
+    output = network.readout if hasattr(network, "readout") else network.output
+    loss = output.loss(parameters, target, torch.tensor(1.5)).mean()
     gradients = torch.autograd.grad(loss, list(network.parameters()))
     # By position, since saved optimisers rely on the order.
     slope = sum((g * _normal(str(i), *g.shape)).sum() for i, g in enumerate(gradients))

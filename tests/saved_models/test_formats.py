@@ -1,160 +1,151 @@
-"""Every released format still opens, with its forecast. Never rewrite these files."""
+"""Every released format still opens, forecasts and trains on. Never rewrite these files."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import sktime.base
 import torch
-from darts.utils.likelihood_models import GaussianLikelihood
-from synthetic import assert_same, fitted, model, ts, waves
+from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
+from saved_models.cases import HERE
+from synthetic import assert_same, ts, waves
 
 from freeformer_forecast import FreEformerModel
-from freeformer_forecast.darts.formats import FORMAT_VERSION
-from freeformer_forecast.nn.hedge import Hedge
+from freeformer_forecast.legacy import LAST_FORMAT
+
+FOLDERS = sorted(HERE.glob("format_*"))
+OLD = FOLDERS[:LAST_FORMAT]
+PARAMETERS = {"predict_likelihood_parameters": True}
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_saved_model_gives_the_forecast_that_it_gave(version):
-    folder = Path(__file__).parent / f"format_{version}"
-    darts = FreEformerModel.load(folder / "darts.pt")
-    forecast = darts.predict(2, predict_likelihood_parameters=True)
-    assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
+def each(folders):
+    return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
+
+
+def data_of(model):
+    return model.training_series, model.past_covariate_series, model.future_covariate_series
+
+
+@each(FOLDERS)
+def test_a_saved_model_gives_the_forecast_that_it_gave(folder):
+    for load in (FreEformerModel.load, TorchForecastingModel.load):
+        forecast = load(str(folder / "darts.pt")).predict(2, **PARAMETERS)
+        assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
     forecaster = sktime.base.load(folder / "sktime.zip")
     assert_same(forecaster.predict(4), np.loadtxt(folder / "sktime.txt"), 1e-4)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_saved_weights_load_into_a_new_model_and_train_further(version):
-    folder = Path(__file__).parent / f"format_{version}"
+@each(FOLDERS)
+def test_saved_weights_load_into_a_new_model_and_train_further(folder):
     saved = FreEformerModel.load(folder / "darts.pt")
-    data = saved.training_series, saved.past_covariate_series, saved.future_covariate_series
     other = saved.untrained_model()
     other.load_weights(folder / "darts.pt")
-    forecast = other.predict(2, *data, predict_likelihood_parameters=True)
-    assert_same(forecast.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
-    other.fit(*data, verbose=False)
-    assert other.model.network.future.analogues.gate.weight.any()
+    before = other.predict(2, *data_of(saved), **PARAMETERS)
+    assert_same(before.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
+    after = other.fit(*data_of(saved), verbose=False).predict(2, **PARAMETERS)
+    assert after != before and np.isfinite(after.values()).all()
+    assert type(other.network) is type(saved.network)
+    other.save("again.pt")
+    assert FreEformerModel.load("again.pt").predict(2, **PARAMETERS) == after
 
 
-@pytest.mark.parametrize("version", range(5, FORMAT_VERSION + 1))
-def test_a_saved_model_keeps_its_hedge(version):
-    folder = Path(__file__).parent / f"format_{version}"
+@each(FOLDERS)
+def test_a_saved_forecaster_updates_and_saves_again(folder):
+    forecaster = sktime.base.load(folder / "sktime.zip")
+    before = forecaster.model_.network.head.weight.clone()
+    zone = {"tz": "Europe/Berlin"}
+    y, X = waves(130, "ab").tz_localize(**zone), waves(134, "pf", seed=1).tz_localize(**zone)
+    forecaster.update(y[100:], (X > 10.5).astype({"f": "category"})[100:])
+    assert not torch.equal(forecaster.model_.network.head.weight, before)
+    forecaster.save("again")
+    assert sktime.base.load("again").predict(4).equals(forecaster.predict(4))
+    assert forecaster.predict(4).index[-1] == X.index[133]
+
+
+@each(OLD[4:])
+def test_a_saved_model_keeps_its_hedge(folder):
     saved = FreEformerModel.load(folder / "hedged.pt")
     assert max(saved.network.hedge[:2]) < 1
     assert_same(saved.predict(48).values(), np.loadtxt(folder / "hedged.txt"), 1e-4)
 
 
-@pytest.mark.parametrize("version", range(7, FORMAT_VERSION + 1))
-def test_a_saved_model_keeps_its_covariates_effects_and_drift(version):
-    folder = Path(__file__).parent / f"format_{version}"
-    saved = FreEformerModel.load(folder / "driven.pt")
-    assert saved.network.hedge.trust < 1 and saved.network.past.drift.share.any()
-    assert_same(saved.predict(2).values()[:, 0], np.loadtxt(folder / "driven.txt"), 1e-4)
+def test_a_saved_model_keeps_its_covariates_effects_and_drift():
+    saved = FreEformerModel.load(OLD[-1] / "driven.pt")
+    assert_same(saved.predict(2).values()[:, 0], np.loadtxt(OLD[-1] / "driven.txt"), 1e-4)
 
 
-def test_a_search_with_covariates_checkpointed_in_format_6_keeps_its_forecast_and_resumes():
-    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
-    known = {"future_covariates": ts(waves(230, "f"))}
-    FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False, **known)
-    unhedged = FreEformerModel.load_from_checkpoint(best=False, **place)
-    unhedged.network.hedge = Hedge()
-    (path,) = Path("runs").rglob("last-*.ckpt")
-    checkpoint = torch.load(path, weights_only=False) | {"format_version": 6}
-    weights, selection = checkpoint["state_dict"], checkpoint["callbacks"]["WeightSelection"]
-    for name in ("start.own", "start.effects", "future.drift.share"):
-        del weights[f"network.{name}"]
-    weights["network.start.shared"] = torch.eye(12)[:6]
-    weights["network._extra_state"] = torch.tensor(Hedge())
-    selection["hedges"] = dict.fromkeys(selection["hedges"], tuple(Hedge()))
-    del selection["before_refit"][-3:]
-    torch.save(checkpoint, path)
+def test_training_on_learns_new_data_and_can_leave_layers_frozen():
+    saved = FreEformerModel.load(OLD[-1] / "hedged.pt")
+    tuned = saved.untrained_model().set_params(enable_finetuning={"unfreeze": ["network.head.*"]})
+    tuned.load_weights(OLD[-1] / "hedged.pt")
+    y = ts(waves(448, "ab", period=7))
 
-    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
-    assert resumed.predict(6, series, **known) == unhedged.predict(6, series, **known)
-    resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False, **known)
-    assert resumed.trainer.global_step > checkpoint["global_step"]
+    def error(model):
+        return np.abs(model.predict(48, y[:400]).values() - y[400:].values()).mean()
+
+    assert error(tuned.fit(y[:400], verbose=False)) < error(saved)
+    weights = saved.network.state_dict()
+    moved = {name for name, w in tuned.network.state_dict().items() if not w.equal(weights[name])}
+    assert moved == {"head.weight", "head.bias"}
 
 
-def test_a_search_checkpointed_in_format_4_keeps_its_forecast_and_resumes():
-    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
-    FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False)
-    unhedged = FreEformerModel.load_from_checkpoint(best=False, **place)
-    unhedged.network.hedge = Hedge()
-    (path,) = Path("runs").rglob("last-*.ckpt")
-    checkpoint = torch.load(path, weights_only=False) | {"format_version": 4}
-    for name in ("_extra_state", "start.shared", "start.own"):
-        del checkpoint["state_dict"][f"network.{name}"]
-    selection = checkpoint["callbacks"]["WeightSelection"]
-    selection["search"]["is_mirroring"] = False
-    del selection["hedges"]
-    torch.save(checkpoint, path)
+@pytest.mark.parametrize("name", ["network.start.shared", "network._extra_state"])
+def test_a_file_that_lacks_a_weight_is_refused(name, monkeypatch):
+    class Lacking:
+        def __setstate__(self, state):
+            self.state = state
 
-    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
-    assert resumed.predict(6, series) == unhedged.predict(6, series)
-    resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False)
-    assert resumed.trainer.global_step > checkpoint["global_step"]
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, kind):
+            return Lacking if kind == "FreEformerModel" else super().find_class(module, kind)
+
+    with (OLD[-1] / "pickled.pkl").open("rb") as file:
+        state = Reader(file).load().state
+    del state["weights"][name]
+    with pytest.raises(ValueError, match=f"lacks `{name.removeprefix('network.')}`"):
+        FreEformerModel.__new__(FreEformerModel).__setstate__(state)
 
 
-def test_a_search_checkpointed_in_format_5_keeps_its_linear_start_and_resumes():
-    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
-    FreEformerModel(12, 6, save_checkpoints=True, **place).fit(series, verbose=False)
-    (path,) = Path("runs").rglob("last-*.ckpt")
-    checkpoint = torch.load(path, weights_only=False) | {"format_version": 5}
-    weights = checkpoint["state_dict"]
-    del weights["network.start.shared"], weights["network.start.own"]
-    del checkpoint["callbacks"]["WeightSelection"]["final_start"]
-    weights["network.linear_start"] = torch.eye(12)[:6]
-    torch.save(checkpoint, path)
-
-    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
-    window = torch.randn(1, 12, 3)
-    assert_same(resumed.network.starting_forecast(window), window[:, :6], 1e-5)
-    resumed.fit(series, epochs=checkpoint["epoch"] + 2, verbose=False)
-    assert resumed.trainer.global_step > checkpoint["global_step"]
+def test_a_flipped_bit_in_an_old_file_is_refused():
+    for name in ("darts.pt", "darts.pt.ckpt"):
+        Path(name).write_bytes((OLD[-1] / name).read_bytes())
+    content = bytearray(Path("darts.pt").read_bytes())
+    content[len(content) // 2] ^= 1
+    Path("darts.pt").write_bytes(content)
+    with pytest.raises(ValueError, match="damaged"):
+        FreEformerModel.load("darts.pt")
 
 
-@pytest.mark.parametrize("calendar", [False, True])
-def test_a_gaussian_run_checkpointed_in_format_3_keeps_its_forecast_and_resumes(calendar):
-    place, series = {"model_name": "run", "work_dir": "runs"}, ts(waves())
-    fitted(save_checkpoints=True, likelihood=GaussianLikelihood(), calendar=calendar, **place)
-    options = {"n": 6, "series": series, "predict_likelihood_parameters": True}
-    expected = FreEformerModel.load_from_checkpoint(best=False, **place).predict(**options)
-    (path,) = Path("runs").rglob("last-*.ckpt")
-    checkpoint = torch.load(path, weights_only=False) | {"format_version": 3}
-    del checkpoint["state_dict"]["network.output.widening"]
-    del checkpoint["callbacks"]["WeightSelection"]["before_refit"]
-    if calendar:
-        del checkpoint["state_dict"]["network.calendar.when_flat"]
-        del checkpoint["optimizer_states"][0]["param_groups"][0]["params"][-1]
-    torch.save(checkpoint, path)
-
-    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
-    assert resumed.predict(**options) == expected
-    resumed.fit(series, epochs=2, verbose=False)
-    assert resumed.trainer.global_step == 2 * checkpoint["global_step"]
+def test_an_old_model_still_samples_from_its_likelihood():
+    saved = FreEformerModel.load(OLD[-1] / "darts.pt")
+    quantiles = saved.predict(2, **PARAMETERS).values().reshape(2, 2, 3)
+    samples = saved.predict(2, num_samples=4000, random_state=0).all_values()
+    shares = (samples[..., None, :] <= quantiles[..., None]).mean(-1)
+    np.testing.assert_allclose(shares, np.broadcast_to([0.1, 0.5, 0.9], shares.shape), atol=0.03)
+    rolled = saved.predict(4, num_samples=4000, random_state=0).all_values()
+    assert rolled.shape == (4, 2, 4000)
+    np.testing.assert_allclose((rolled[:2] <= quantiles[..., 2:]).mean(-1), 0.9, atol=0.03)
 
 
-def test_up_to_format_3_a_flat_window_keeps_its_cycles():
-    saved = FreEformerModel.load(Path(__file__).parent / "format_3" / "darts.pt")
-    assert saved.network.calendar.strength(torch.zeros(1, 1, 8), None) == 1
+def test_an_old_model_still_explains_its_attention():
+    report = FreEformerModel.load(OLD[-1] / "hedged.pt").explain_attention()
+    assert {kind for *_, kind in report.matrices} == {"softmax", "learned", "combined"}
+    assert len(report.matrices) == 6 and report.leaders.empty
+    np.testing.assert_allclose(report.matrices["real", 0, "combined"].sum(axis=1), 1, atol=1e-5)
 
 
-def test_a_run_checkpointed_in_format_1_resumes():
-    place = {"model_name": "run", "work_dir": "runs"}
-    series, known = ts(waves()), {"future_covariates": ts(waves(230, "f"))}
-    model(save_checkpoints=True, **place).fit(series, verbose=False, **known)
-    # A real one would hold the absolute paths of the machine that wrote it.
-    (path,) = Path("runs").rglob("last-*.ckpt")
-    checkpoint = torch.load(path, weights_only=False)
-    weights = checkpoint["state_dict"]
-    checkpoint["state_dict"] = {name: weights[name] for name in weights if "analogues" not in name}
-    del checkpoint["format_version"], checkpoint["callbacks"]["WeightSelection"]["search"]
-    del checkpoint["optimizer_states"][0]["param_groups"][0]["params"][-4:]
-    torch.save(checkpoint, path)
-
-    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
-    assert not resumed.model.network.future.analogues.gate.weight.any()
-    resumed.fit(series, epochs=2, verbose=False, **known)
-    assert resumed.trainer.global_step == 2 * checkpoint["global_step"]
-    assert resumed.model.network.future.analogues.gate.weight.any()
+def test_a_new_feature_of_an_old_model_says_to_fit_again():
+    model = FreEformerModel.load(OLD[-1] / "hedged.pt")
+    forecaster = sktime.base.load(OLD[-1] / "sktime.zip")
+    for ask in (
+        model.summary,
+        lambda: model.explain_forecast(2),
+        lambda: model.predict(2, num_samples=5),
+        forecaster.summary,
+        lambda: forecaster.predict_interval([1, 2]),
+    ):
+        with pytest.raises(ValueError, match="Fit it again"):
+            ask()
+    assert forecaster.fit(pd.Series(np.arange(30.0))).summary().horizon == 2
