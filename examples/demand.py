@@ -1,5 +1,7 @@
 """From a long sales table to forecasts that add up, a fan chart (demand.png) and a stock level."""
 
+import warnings
+
 import matplotlib.pyplot as plt
 import pandas as pd
 from generated import sales
@@ -8,6 +10,7 @@ from sktime.transformations.hierarchical.aggregate import Aggregator
 
 from freeformer_forecast import FreEformerForecaster
 
+warnings.filterwarnings("ignore", "Found elements")  # The reconciler adds the totals twice.
 LEAD_TIME, SERVICE_LEVEL, ORDERS = range(1, 8), 0.9, 26
 
 # Each store's total and the grand total join the table, as "__total".

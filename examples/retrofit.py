@@ -14,5 +14,6 @@ enhance_attention(encoder, tokens, data=gauges)
 
 for name, weight in encoder.named_parameters():
     if "learned" in name:
-        print(name, tuple(weight.shape), "- the town looks to", gauges.columns[weight[2].argmax()])
+        leader = gauges.columns[weight[2].argmax().item()]
+        print(name, tuple(weight.shape), "- the town looks to", leader)
 print("Output:", tuple(encoder(tokens).shape))

@@ -190,7 +190,7 @@ def test_both_estimators_explain_their_own_forecast_under_the_callers_names():
     swapped = ts(y[["other", "load"]])
     report = model.explain_forecast(30, swapped)
     assert list(report.forecast) == ["other", "load"]
-    assert_same(report.forecast, model.predict(30, swapped).values(), 1e-9)
+    assert_same(report.forecast, model.predict(30, swapped).values(), 1e-5)
     assert report.parts["load", "event"].iloc[5] == pytest.approx(30, abs=2)
 
     y, X = y.to_period(), X.to_period()

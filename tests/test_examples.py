@@ -60,10 +60,11 @@ def test_each_meter_is_forecast_at_its_own_size(run_example):
     assert [value / 10**n for n, value in enumerate(forecasts)] == pytest.approx([520] * 5, rel=0.3)
 
 
-def test_the_totals_interval_holds_a_usual_day(run_example):
+def test_the_totals_interval_holds_a_usual_saturday(run_example):
     (interval,) = re.findall(r"interval: \[ *([\d.]+) +([\d.]+)", run_example("intervals"))
     low, high = map(float, interval)
-    assert 0.8 < low / (24 * 4500) < high / (24 * 4500) < 1.2
+    usual = 24 * 900 * (5 - 0.8)
+    assert 0.8 * usual < low < usual < high < 1.2 * usual
 
 
 def test_the_ranking_puts_freeformer_well_above_seasonal_naive(run_example):

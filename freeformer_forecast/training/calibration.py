@@ -100,7 +100,7 @@ def calibrate(
     # Normal scores, by rank among each column's standardised errors.
     standard = ratios[1].where(errors > 0, -ratios[0]).transpose(0, 1).flatten(1)
     counts = standard.isfinite().sum(1, keepdim=True)
-    standard = standard.where(standard.isfinite(), torch.inf)
+    standard = standard.where(standard.isfinite(), torch.inf).contiguous()
     ordered = standard.sort().values
     ranks = torch.searchsorted(ordered, standard) + torch.searchsorted(
         ordered, standard, right=True
