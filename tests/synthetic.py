@@ -1,13 +1,13 @@
-"""Generated data and quick models that the tests share."""
+"""Generated data and default models that the tests share."""
 
 import numpy as np
 import pandas as pd
 from darts import TimeSeries
+from scipy.signal import lfilter
 
 from freeformer_forecast import FreEformerForecaster, FreEformerModel
 
-QUICK = {"random_state": 0}
-AUTOMATIC = {"n_epochs": None, "batch_size": None}
+SEEDED = {"random_state": 0}
 
 
 def waves(rows=200, columns="abc", *, seed=0, freq="h", period=12, noise=0.1):
@@ -17,6 +17,12 @@ def waves(rows=200, columns="abc", *, seed=0, freq="h", period=12, noise=0.1):
     values = 10 + shifts + np.sin(2 * np.pi * np.arange(rows)[:, None] / period + shifts)
     index = pd.date_range("2024-01-01", periods=rows, freq=freq, name="time")
     return pd.DataFrame(values + noise * rng.normal(size=values.shape), index, list(columns))
+
+
+def ringing(rows=200, columns="abc", *, seed=0):
+    """Waves, and a random oscillation that no calendar explains, so that gradient descent pays."""
+    shocks = np.random.default_rng([seed, 1]).normal(size=(rows, len(columns)))
+    return waves(rows, columns, seed=seed, noise=0) + 0.2 * lfilter([1], [1, -1.2, 0.9], shocks, 0)
 
 
 def events(rows=900, *, seed=0, share=0.03):
@@ -35,7 +41,7 @@ def ts(frame, **options):
 
 
 def model(lookback=24, horizon=6, **options):
-    return FreEformerModel(lookback, horizon, **QUICK | options)
+    return FreEformerModel(lookback, horizon, **SEEDED | options)
 
 
 def fitted(frame=None, lookback=24, horizon=6, fit=None, **options):
@@ -44,7 +50,7 @@ def fitted(frame=None, lookback=24, horizon=6, fit=None, **options):
 
 
 def forecaster(lookback=24, horizon=6, **options):
-    return FreEformerForecaster(lookback, horizon, **QUICK | {"verbose": False} | options)
+    return FreEformerForecaster(lookback, horizon, **SEEDED | {"verbose": False} | options)
 
 
 def forecast_with(framework, frame, n=6, lookback=24, horizon=6, **options):

@@ -9,16 +9,13 @@ import numpy as np
 import pytest
 import torch
 from darts.utils import likelihood_models as likelihoods
-from joblib.externals.loky import get_reusable_executor
 from processes import run_python
 from pytorch_lightning import Callback, Trainer
-from synthetic import AUTOMATIC, assert_same, events, fitted, forecaster, model, ts, waves
+from synthetic import assert_same, events, fitted, forecaster, model, ts, waves
 from torch import nn
-from torchmetrics import MeanAbsoluteError
 
 from freeformer_forecast import PAPER, FreEformerModel, enhance_attention
 from freeformer_forecast.nn import attention
-from freeformer_forecast.training import replay
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -56,7 +53,7 @@ def test_without_dropout_it_trains_to_the_cpus_forecast(options):
 def test_a_seed_gives_the_same_model_twice(width):
     frame = waves(500, [f"c{number}" for number in range(width)], period=150)
     frame = frame.mask(frame % 1 < 0.3)
-    first, second = (fitted(frame, 48, 48, d_model=32, **AUTOMATIC).predict(48) for _ in range(2))
+    first, second = (fitted(frame, 48, 48, d_model=32).predict(48) for _ in range(2))
     assert_same(first, second)
 
 
@@ -68,74 +65,6 @@ def test_a_seed_repeats_on_the_fused_attention_if_lightning_is_told_to(monkeypat
     finally:
         torch.use_deterministic_algorithms(False)
     assert_same(*(one.predict(6) for one in pair))
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    # An earlier test's joblib pool keeps a thread, and nothing is recorded beside one.
-    get_reusable_executor().shutdown()
-    calls, launch = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: calls.append(launch(graph)))
-    return calls
-
-
-@pytest.mark.parametrize(
-    ("options", "has_covariates"),
-    [
-        (AUTOMATIC | {"horizon": 48}, False),
-        (PAPER | {"n_epochs": 2}, False),
-        ({"enable_finetuning": {"freeze": ["network.mixer.*"]}}, False),
-        ({"torch_metrics": MeanAbsoluteError(), "optimizer_cls": torch.optim.SGD}, True),
-        ({"likelihood": likelihoods.QuantileRegression([0.1, 0.5, 0.9])}, True),
-        ({"likelihood": likelihoods.GaussianLikelihood()}, True),
-        ({"likelihood": likelihoods.PoissonLikelihood()}, True),
-        ({"likelihood": likelihoods.NegativeBinomialLikelihood()}, True),
-    ],
-)
-def test_replayed_steps_equal_plain_ones(options, has_covariates, replays, monkeypatch):
-    series, known = messy()
-    fit = {"verbose": False, "sample_weight": "linear"} | (known if has_covariates else {})
-    replayed = model(**options).fit(series, **fit)
-    monkeypatch.setattr(replay, "MAX_TOKENS", 0)
-    plain = model(**options).fit(series, **fit)
-    assert len(replays) == replayed.trainer.global_step
-    torch.testing.assert_close(
-        replayed.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0
-    )
-
-
-def test_replayed_steps_on_subsets_equal_plain_ones(replays, monkeypatch):
-    frame = waves(200, [f"c{number}" for number in range(60)])
-    fit = {"future_covariates": ts(waves(230, "f")), "past_covariates": ts(waves(200, "p"))}
-    replayed = fitted(frame, fit=fit, **AUTOMATIC)
-    monkeypatch.setattr(replay, "MAX_TOKENS", 0)
-    plain = fitted(frame, fit=fit, **AUTOMATIC)
-    assert len(replays) == replayed.trainer.global_step
-    torch.testing.assert_close(
-        replayed.network.state_dict(), plain.network.state_dict(), rtol=0, atol=0
-    )
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"loss_fn": nn.MSELoss()},
-        {"pl_trainer_kwargs": {"callbacks": [Callback()]}},
-        {"pl_trainer_kwargs": {"accumulate_grad_batches": 2}},
-        {"pl_trainer_kwargs": {"detect_anomaly": True}},
-    ],
-)
-def test_steps_that_need_their_python_are_not_replayed(options, replays):
-    assert fitted(**options).trainer.global_step and not replays
-
-
-def test_nothing_is_recorded_beside_other_threads(replays):
-    with ThreadPoolExecutor(1) as pool:
-        in_a_thread = pool.submit(fitted).result()
-        beside_one = fitted()
-    assert not replays
-    assert in_a_thread.predict(6) == beside_one.predict(6) == fitted().predict(6)
-    assert replays
 
 
 @pytest.mark.parametrize("likelihood", [None, likelihoods.QuantileRegression([0.1, 0.5, 0.9])])
@@ -152,7 +81,8 @@ def test_it_forecasts_as_the_cpu_does(likelihood):
 def test_a_large_backtest_takes_the_gpu_and_equals_single_forecasts():
     frame = waves(1_400, [f"c{number}" for number in range(200)])
     trained, devices = fitted(frame[:200]), set()
-    trained.network.register_forward_pre_hook(lambda _, inputs: devices.add(inputs[0].device.type))
+    mixer = trained.network.mixer
+    mixer.register_forward_pre_hook(lambda _, inputs: devices.add(inputs[0].device.type))
     forecasts = trained.historical_forecasts(
         ts(frame), forecast_horizon=6, retrain=False, last_points_only=False
     )
@@ -192,7 +122,7 @@ def test_mixed_precision_learns_as_well(precision, likelihood):
 
 
 def test_its_files_open_and_train_where_there_is_no_gpu(monkeypatch):
-    trained = fitted(save_checkpoints=True, model_name="run", work_dir="runs", **AUTOMATIC)
+    trained = fitted(save_checkpoints=True, model_name="run", work_dir="runs")
     trained.save("model.pt")
     Path("model.pkl").write_bytes(pickle.dumps(forecaster().fit(waves())))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -250,9 +180,9 @@ def test_a_failed_forecast_on_the_gpu_leaves_the_model_usable():
 
 
 def test_a_fit_gives_its_gpu_memory_back():
-    fitted(d_model=256, **AUTOMATIC)
+    fitted(d_model=256)
     allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
-    kept = [fitted(d_model=256, **AUTOMATIC) for _ in range(4)]
+    kept = [fitted(d_model=256) for _ in range(4)]
     assert torch.cuda.memory_allocated() - allocated < 2**20 and kept
     assert torch.cuda.memory_reserved() - reserved < 2**25
 

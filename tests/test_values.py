@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import fields
 from inspect import signature
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from synthetic import assert_same, fitted, forecast_with, forecaster, model, ts, waves
 
 from freeformer_forecast import FreEformerForecaster, FreEformerModel
+from freeformer_forecast.config import NetworkConfig
 from freeformer_forecast.nn import FreEformer
 
 
@@ -24,13 +26,16 @@ def test_the_three_classes_agree_on_names_and_defaults():
         {name: p.default for name, p in signature(kind.__init__).parameters.items()}
         for kind in (FreEformer, FreEformerModel, FreEformerForecaster)
     )
-    assert darts.keys() - sktime.keys() == {"output_chunk_shift", "use_static_covariates", "kwargs"}
-    assert len(network.keys() & darts.keys()) == 14
+    only_darts = {"output_chunk_shift", "use_static_covariates", "time_zone", "kwargs"}
+    assert darts.keys() - sktime.keys() == only_darts
+    assert {field.name for field in fields(NetworkConfig)} <= network.keys() & darts.keys()
+    # The plain network has no data to choose a look-back from.
+    del network["input_chunk_length"]
     for other in (network, sktime):
         assert all(other[name] == darts[name] for name in other.keys() & darts.keys())
 
 
-@pytest.mark.parametrize("options", [{}, {"n_epochs": None, "batch_size": None}])
+@pytest.mark.parametrize("options", [{}, {"lookback": None}])
 def test_the_same_seed_gives_the_same_forecast_through_both(options):
     frame = waves(1300)
     frame.iloc[-30:, 1] = np.nan
@@ -50,7 +55,7 @@ def test_the_seed_decides_and_the_global_generators_are_left_alone(framework):
 
     before = states()
     first, again, other = (
-        forecast_with(framework, waves(), random_state=seed) for seed in (0, 0, 1)
+        forecast_with(framework, waves(), random_state=seed, pretrained=False) for seed in (0, 0, 1)
     )
     assert states() == before
     assert first.equals(again) and not first.equals(other)
@@ -74,13 +79,13 @@ def test_each_column_may_have_any_scale(framework):
 )
 def test_any_numeric_type_gives_the_same_forecast(framework, given, expected):
     frame = (waves() * 100).round()
-    forecast = forecast_with(framework, frame.astype(given))
+    forecast = forecast_with(framework, frame.astype(given), effort="quick")
     assert set(forecast.dtypes) == {np.dtype(expected)}
-    assert_same(forecast, forecast_with(framework, frame), 0.05)
+    assert_same(forecast, forecast_with(framework, frame, effort="quick"), 0.05)
 
 
 def test_the_network_is_float32_for_float64_data():
-    assert {weight.dtype for weight in fitted().model.parameters()} == {torch.float32}
+    assert {weight.dtype for weight in fitted(effort="quick").model.parameters()} == {torch.float32}
 
 
 def test_constant_columns_are_forecast_as_their_constant(framework):
@@ -94,7 +99,7 @@ def test_gaps_anywhere_still_give_a_good_forecast(framework):
     clean = waves(606)
     frame = clean[:600].mask(np.random.default_rng(0).random((600, 3)) < 0.2)
     frame.iloc[:100, 0] = frame.iloc[200:260] = frame.iloc[-30:, 2] = np.nan
-    error = (forecast_with(framework, frame, n_epochs=5) - clean[600:]).abs().mean()
+    error = (forecast_with(framework, frame) - clean[600:]).abs().mean()
     assert error["a"] < 0.25 and error["b"] < 0.25 and error["c"] < 1
 
 
@@ -111,28 +116,13 @@ def test_a_column_with_no_value_is_refused(framework):
         forecast_with(framework, waves().assign(b=np.nan))
 
 
-@pytest.mark.parametrize(
-    ("columns", "lookback", "horizon"), [("a", 13, 3), ("ab", 1, 1), ("ab", 2, 9), ("a", 1, 4)]
-)
-def test_small_and_odd_shapes_work(framework, columns, lookback, horizon):
-    forecast = forecast_with(framework, waves(60, columns), 11, lookback, horizon)
-    assert forecast.shape == (11, len(columns))
-    assert ((forecast - 10.5).abs() < 5).all(axis=None)
-
-
-def test_exactly_one_window_trains_and_one_row_fewer_is_refused(framework):
-    assert np.isfinite(forecast_with(framework, waves(30), n_epochs=None).to_numpy()).all()
-    with pytest.raises(ValueError, match=r"29 rows and needs at least 30.*`input_chunk_length`"):
-        forecast_with(framework, waves(29))
-
-
 def test_asking_for_more_steps_leaves_the_earlier_ones(framework):
     assert_same(forecast_with(framework, waves(), 8), forecast_with(framework, waves(), 20)[:8])
 
 
 def test_divergence_is_an_error(framework):
     with pytest.raises(ValueError, match="diverged"):
-        forecast_with(framework, waves(), optimizer_kwargs={"lr": 1e9}, n_epochs=None)
+        forecast_with(framework, waves(), optimizer_kwargs={"lr": 1e9})
 
 
 @pytest.mark.parametrize(
@@ -142,6 +132,9 @@ def test_divergence_is_an_error(framework):
         ({"basis": "furier"}, "'fourier'"),
         ({"attention": "linear"}, "enhanced.*softmax"),
         ({"branches": "both"}, "separate.*shared.*joint"),
+        ({"effort": "max"}, "quick.*standard.*thorough"),
+        ({"point": "mode"}, "median.*mean"),
+        ({"bounds": (1, 0)}, "a lower and a higher"),
         ({"n_epochs": 0}, "at least 1"),
         ({"lookback": 5000}, "limit of 4,096"),
     ],
@@ -167,3 +160,29 @@ def test_the_callers_objects_are_not_changed():
     forecaster(**settings).fit(frame).update(frame).predict(9)
     assert frame.equals(untouched[0]) and settings == untouched[1]
     np.testing.assert_array_equal(series.values(), frame)
+
+
+@pytest.mark.parametrize(
+    ("columns", "lookback", "horizon"), [("a", 13, 3), ("ab", 1, 1), ("ab", 2, 9), ("a", 1, 4)]
+)
+def test_small_and_odd_shapes_beat_a_constant(framework, columns, lookback, horizon):
+    frame = waves(211, columns)
+    forecast = forecast_with(framework, frame[:200], 11, lookback, horizon)
+    constant = (frame - frame.median())[200:].abs().mean(axis=None)
+    assert forecast.shape == (11, len(columns))
+    assert (forecast - frame[200:]).abs().mean(axis=None) < 0.7 * constant
+
+
+@pytest.mark.parametrize("rows", [2, 5, 29])
+@pytest.mark.parametrize("lookback", [24, None])
+def test_a_series_shorter_than_a_window_is_forecast_near_its_values(framework, rows, lookback):
+    frame = waves(rows, period=1)
+    forecast = forecast_with(framework, frame, lookback=lookback)
+    assert ((forecast - frame.mean()).abs() < 0.7).all(axis=None)
+
+
+def test_the_published_network_needs_one_whole_window(framework):
+    options = {"additions": False, "n_epochs": 1}
+    assert np.isfinite(forecast_with(framework, waves(30), **options).to_numpy()).all()
+    with pytest.raises(ValueError, match=r"29 rows and needs at least 30.*`input_chunk_length`"):
+        forecast_with(framework, waves(29), **options)

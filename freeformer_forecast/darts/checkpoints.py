@@ -8,6 +8,7 @@ from darts.logging import get_logger
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 
+from freeformer_forecast.darts.saving import write
 from freeformer_forecast.files import staged
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.training.calibration import calibrate
@@ -77,4 +78,4 @@ def finish(paths: Paths, module: Any) -> None:
             checkpoint["hyper_parameters"]["facts"] = module.facts
             checkpoint.get("callbacks", {}).pop("WeightSelection", None)
             with staged(path) as stand_in:
-                torch.save(checkpoint, stand_in)
+                write(checkpoint, stand_in)

@@ -22,8 +22,8 @@ from freeformer_forecast.darts.console import quiet_lightning
 from freeformer_forecast.darts.facts import Facts, no_facts
 from freeformer_forecast.darts.likelihoods import output_for
 from freeformer_forecast.darts.loading import PlanData, loader_options
-from freeformer_forecast.darts.module import FreEformerModule
-from freeformer_forecast.darts.search import search
+from freeformer_forecast.darts.module import FreEformerModule, float32_by_default
+from freeformer_forecast.darts.search import WeightSelection, averages_weights, search
 from freeformer_forecast.darts.tables import Reader
 from freeformer_forecast.darts.training_data import (
     COVARIATES,
@@ -61,7 +61,7 @@ def restored(model: Any, *, always: bool = False) -> Iterator[None]:
     before |= {name: dict(before[name]) for name in ("pl_module_params", "trainer_params")}
     interrupt_handler = signal.getsignal(signal.SIGINT)
     try:
-        with quiet_lightning():
+        with quiet_lightning(), float32_by_default():
             yield
     except BaseException as error:
         always = True
@@ -85,6 +85,10 @@ def _blueprint(
     model: Any, tables: list[Table], clock: Clock | None, **overrides: Any
 ) -> dict[str, Any]:
     """A new network's, for this data."""
+    if tables[0].weight is not None:
+        tables = [
+            replace(one, target=np.where(one.weight == 0, np.nan, one.target)) for one in tables
+        ]
     arguments = resolve_network(
         tables,
         NetworkConfig.pick(model.settings | overrides),
@@ -317,6 +321,12 @@ def train(model: Any, run: Run, *, resumes: bool, load_best: bool) -> None:
     module, facts, is_first = run.module, run.training.facts, model.model is None
     trainer, paths, searched = None, {"last": [], "best": []}, None
 
+    # The estimates would start some weights afresh, even those that the user froze or averaged.
+    frozen = (
+        [] if is_first else [one for one in module.named_parameters() if not one[1].requires_grad]
+    )
+    kept = {name: weight.clone() for name, weight in frozen}
+
     def lightning_search(plan: Plan) -> Selection:
         nonlocal trainer, paths, searched
         trainer, data = run.lightning(searched := plan)
@@ -324,7 +334,11 @@ def train(model: Any, run: Run, *, resumes: bool, load_best: bool) -> None:
             return Selection(module.network, plan, module.network.tuning)
         checkpoints.forget_earlier_runs(trainer)
         resume_from = model.load_ckpt_path if resumes else None
-        selection, paths = search(trainer, module, data, resume_from, load_best)
+        # A user who gives a number of epochs or steps has asked for other weights than the first.
+        callback = WeightSelection(plan, may_keep_start=run.epochs is None, load_best=load_best)
+        selection, paths = search(trainer, module, data, callback, resume_from)
+        if averages_weights(trainer):
+            kept.update((name, w.detach().clone()) for name, w in module.named_parameters())
         return selection
 
     names = [name for kind in COVARIATES for one in facts["columns"][kind][:1] for name in one]
@@ -341,7 +355,8 @@ def train(model: Any, run: Run, *, resumes: bool, load_best: bool) -> None:
         covariate_names=names or None,
     )
     assert trainer is not None
-    facts = facts | {"summary": asdict(summary)}  # type: ignore[assignment]
+    module.load_state_dict(kept, strict=False)
+    facts = facts | {"summary": summary and asdict(summary)}  # type: ignore[assignment]
     if trainer.world_size > 1 and torch.distributed.is_initialized():
         # Each process has estimated and refitted on its own.
         weights, facts = trainer.strategy.broadcast((module.state_dict(), facts))

@@ -1,10 +1,12 @@
 """The public Darts model."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import fields
 from difflib import get_close_matches
 from functools import wraps
 from inspect import signature
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from darts import TimeSeries
@@ -16,6 +18,7 @@ from darts.models.forecasting.torch_forecasting_model import (
 )
 from darts.typing import TimeSeriesLike
 from darts.utils.data import TorchInferenceDataset, TorchTrainingDataset
+from darts.utils.serialization import add_safe_globals
 from darts.utils.torch import random_method
 from darts.utils.ts_utils import get_single_series
 from numpy.typing import ArrayLike
@@ -29,7 +32,7 @@ from freeformer_forecast.config import (
     TrainingConfig,
     check_count,
 )
-from freeformer_forecast.darts import explaining, fitting, prediction, private
+from freeformer_forecast.darts import explaining, fitting, prediction, private, saving
 from freeformer_forecast.darts.columns import ENCODER_PREFIX
 from freeformer_forecast.darts.facts import no_facts
 from freeformer_forecast.darts.inference_data import (
@@ -43,6 +46,7 @@ from freeformer_forecast.darts.likelihoods import output_for
 from freeformer_forecast.darts.module import FreEformerModule, Request
 from freeformer_forecast.darts.tables import Reader, as_list, one_each, require_series
 from freeformer_forecast.darts.training_data import COVARIATES, Source
+from freeformer_forecast.files import require_intact
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.training import Summary
 from freeformer_forecast.training.windows import Array, Shape
@@ -279,7 +283,10 @@ class FreEformerModel(MixedCovariatesTorchModel):
     def summary(self) -> Summary:
         """What the last `fit` found and chose, and its held-out error beside seasonal naive's."""
         if (found := fitting.facts_of(self)["summary"]) is None:
-            raise ValueError("The model has not finished a fit. Call `fit` first.")
+            raise ValueError(
+                "The model has no summary. Call `fit` first. Fit it again from the start, with "
+                "`untrained_model()`, if it comes from a release before 0.8."
+            )
         return Summary(**found)
 
     # Forecasting
@@ -423,6 +430,107 @@ class FreEformerModel(MixedCovariatesTorchModel):
         dataset = self._windows_for(1, series, past_covariates, future_covariates, reaches=False)
         return explaining.attention(self, dataset)
 
+    # Saving and exporting
+
+    def save(self, path: str | os.PathLike[str] | None = None, clean: bool = False) -> None:
+        """Write the model to ``path`` and its Lightning checkpoint to ``path`` + ".ckpt".
+
+        Earlier files stay intact if this fails. After training on several processes, only the
+        first writes. ``clean`` leaves out the training series and the trainer's settings.
+        """
+        if self.is_first_process:
+            saving.save(self, private.save_path(self, path, ".pt"), clean)
+
+    @staticmethod
+    def load(
+        path: str | os.PathLike[str],
+        pl_trainer_kwargs: dict[str, Any] | None = None,
+        trusted: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Open a saved model on the CPU, through Darts' restricted loader unless ``trusted``.
+
+        Files of every earlier release open. A damaged or mismatched file raises a ValueError.
+        """
+        return saving.load(FreEformerModel, Path(path), pl_trainer_kwargs, trusted, **kwargs)
+
+    @staticmethod
+    @wraps(TorchForecastingModel.load_from_checkpoint)
+    def load_from_checkpoint(
+        model_name: str, work_dir: str | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if (wrapper := private.run_files(work_dir, model_name)[0]).exists():
+            require_intact(wrapper)
+        return TorchForecastingModel.load_from_checkpoint(model_name, work_dir, *args, **kwargs)
+
+    def load_weights(
+        self,
+        path: str | os.PathLike[str],
+        load_encoders: bool = True,
+        skip_checks: bool = False,
+        trusted: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Take the weights that `save` wrote to ``path``, with their columns and cycles.
+
+        This model needs the saved one's size and form. The other arguments are as in Darts.
+        """
+        kwargs |= {"load_encoders": load_encoders, "skip_checks": skip_checks, "trusted": trusted}
+        saving.load_weights(self, saving.checkpoint_of(Path(path)), Path(path), **kwargs)
+
+    def load_weights_from_checkpoint(
+        self,
+        model_name: str | None = None,
+        work_dir: str | None = None,
+        file_name: str | None = None,
+        best: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        """As `load_weights`, from a run with ``save_checkpoints``. The arguments are Darts'."""
+        run = work_dir, model_name or self.model_name
+        path = Path(file_name or private.checkpoint_name(*run, best))
+        wrapper, folder = private.run_files(*run)
+        if str(path).startswith(("last-", "best-")):
+            saving.load_weights(self, folder / path, wrapper, **kwargs)
+        else:
+            saving.load_weights(self, path, path.with_suffix(""), **kwargs)
+
+    def to_onnx(self, path: str | os.PathLike[str] | None = None, **kwargs: Any) -> None:
+        """Export for any batch size, with raw values in and out, and NaN for missing ones.
+
+        The graph has those of these inputs that the model uses, in the training data's precision:
+
+        - ``past_target`` (batch, rows, variates), with any number of rows. Those before the
+          look-back tell a series' sign, and the level of a flat or empty window.
+        - ``past_covariates`` (batch, look-back, columns).
+        - ``future_covariates`` (batch, look-back + horizon, columns).
+        - ``static_covariates`` (batch, 1 or variates, columns).
+        - ``last_time`` (batch,), int64: the last row's time in seconds since 1970.
+
+        Its output ``forecast`` is (batch, horizon, variates), with a last axis if the likelihood
+        has several parameters. The metadata holds ``columns`` and ``input_chunk_length``.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        **kwargs
+            For ``torch.onnx.export``, such as ``external_data`` or an ``opset_version`` from 18.
+        """
+        from freeformer_forecast.darts import exporting
+
+        exporting.to_onnx(self, private.save_path(self, path, ".onnx"), **kwargs)
+
+    def __getstate__(self) -> Any:
+        return saving.state_of(self)
+
+    def __setstate__(self, state: Any) -> None:
+        saving.restore(self, state)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        add_safe_globals([cls])
+
     def _reader(self) -> Reader:
         return Reader(self.model.facts, self.time_zone, learn=False)
 
@@ -492,6 +600,9 @@ class FreEformerModel(MixedCovariatesTorchModel):
 
     def _create_model(self, train_sample: Any) -> FreEformerModule:
         return FreEformerModule(**self.pl_module_params)
+
+    def _load_from_checkpoint(self, file_path: str, trusted: bool = False, **kwargs: Any) -> Any:
+        return saving.module_from_checkpoint(self, Path(file_path), trusted, **kwargs)
 
     def _verify_dtypes(self, ds_output: Any) -> None:
         """Any mix of precisions works, so Darts' warning does not apply."""
@@ -563,6 +674,9 @@ class FreEformerModel(MixedCovariatesTorchModel):
         ends = [] if bounds is None else bounds.tolist()
         origins = [range(first, last + 1, stride or 1) for first, last in ends]
         return self._read_windows(n, series, [past_covariates, future_covariates], origins)
+
+
+add_safe_globals([FreEformerModel])
 
 
 def _checked_zone(zone: Any) -> str | None:

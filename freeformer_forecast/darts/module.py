@@ -1,6 +1,8 @@
 """The Lightning module that Darts trains."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torchmetrics import MetricCollection
 
+from freeformer_forecast.darts import saving
 from freeformer_forecast.darts.facts import Facts
 from freeformer_forecast.darts.likelihoods import as_darts_output, as_darts_parameters, output_for
 from freeformer_forecast.nn import FreEformer
@@ -57,9 +60,20 @@ class Request(NamedTuple):
         return cls(n, roll_size, samples * is_drawn, (), parameters, mc_dropout)
 
 
+@contextmanager
+def float32_by_default() -> Iterator[None]:
+    """The network and its fit choose their own precisions, whatever the program's default."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
+
+
 @cache
-def _compiled_decompose() -> Any:
-    return torch.compile(FreEformer.decompose)
+def _compiled(function: Any) -> Any:
+    return torch.compile(function)
 
 
 def _as_inputs(batch: Any) -> Inputs:
@@ -75,10 +89,13 @@ def _as_inputs(batch: Any) -> Inputs:
 class FreEformerModule(PLForecastingModule):
     """Holds the plain network as ``network``, and what training fixed as ``facts``."""
 
+    @float32_by_default()
     def __init__(self, facts: Facts, torch_compile: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.torch_compile = torch_compile
-        self.network = FreEformer.from_blueprint(facts["blueprint"], output_for(self.likelihood))
+        self.network: FreEformer = saving.network_of(
+            facts["blueprint"], output_for(self.likelihood)
+        )
         self._warned_of_calendar = False
 
     @property
@@ -102,8 +119,10 @@ class FreEformerModule(PLForecastingModule):
         self.train()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        decompose = _compiled_decompose() if self.torch_compile else FreEformer.decompose
-        forecast = decompose(self.network, batch.inputs)
+        decompose = type(self.network).decompose
+        forecast = (_compiled(decompose) if self.torch_compile else decompose)(
+            self.network, batch.inputs
+        )
         point_loss, spread_loss = losses(forecast, batch, self.criterion)
         if batch.inputs.variates is None:
             self._measure(forecast, batch, self.train_metrics)
@@ -232,6 +251,14 @@ class FreEformerModule(PLForecastingModule):
     @property
     def supports_probabilistic_prediction(self) -> bool:
         return True
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        saving.label_checkpoint(checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saving.upgrade_checkpoint(checkpoint)
+        super().on_load_checkpoint(checkpoint)
 
     def to_dtype(self, dtype: torch.dtype) -> None:
         # A cast to float32 would also round the statistics that are kept in float64.

@@ -4,10 +4,12 @@
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from darts import TimeSeries
+from darts.models.forecasting import torch_forecasting_model as darts_torch
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 from darts.utils.data.utils import _process_sample_weight
 from pytorch_lightning import Trainer
@@ -15,6 +17,7 @@ from pytorch_lightning import Trainer
 OVERRIDDEN = (
     "_build_inference_dataset",
     "_create_model",
+    "_load_from_checkpoint",
     "_model_encoder_settings",
     "_setup_for_fit_from_dataset",
     "_setup_for_predict_from_dataset",
@@ -83,6 +86,45 @@ def adopt_sample(model: Any, sample: Any) -> None:
 def new_module(model: Any, trainer: Trainer | None) -> Any:
     """With ``save_checkpoints``, this also writes the file that checkpoints are loaded into."""
     return model._init_model(trainer)
+
+
+def blank_module(model: Any) -> Any:
+    """One to load weights into."""
+    module = model._create_model(model.train_sample)
+    model._module_name, model._module_path = type(module).__name__, type(module).__module__
+    return module
+
+
+def adopt_encoders(model: Any, source: Any, as_fitted: bool) -> None:
+    model.encoders, model.add_encoders = model._load_encoders(source, as_fitted)
+
+
+def to_save(model: Any, clean: bool) -> Any:
+    """A shallow copy with no logger, which belongs to one run and which the safe loader refuses."""
+    saved = object.__new__(type(model))
+    vars(saved).update(vars(model._clean() if clean else model))
+    saved.trainer_params = saved.trainer_params | {"logger": False}
+    if "logger" in (arguments := saved.model_params.get("pl_trainer_kwargs") or {}):
+        without_logger = {"pl_trainer_kwargs": arguments | {"logger": False}}
+        saved._model_params = saved.model_params | without_logger
+    return saved
+
+
+def save_path(model: Any, path: Any, suffix: str) -> Path:
+    return Path(model._default_save_path() + suffix if path is None else path)
+
+
+def run_files(work_dir: str | None, name: str) -> tuple[Path, Path]:
+    """The model of a run with ``save_checkpoints``, and the folder of its checkpoints."""
+    run = work_dir or darts_torch.DEFAULT_DARTS_FOLDER, name
+    model = Path(darts_torch._get_runs_folder(*run), darts_torch.INIT_MODEL_NAME)
+    return model, Path(darts_torch._get_checkpoint_folder(*run))
+
+
+def checkpoint_name(work_dir: str | None, name: str, best: bool) -> str:
+    return darts_torch._get_checkpoint_fname(
+        work_dir or darts_torch.DEFAULT_DARTS_FOLDER, name, best
+    )
 
 
 def freeze(model: Any, module: Any) -> None:

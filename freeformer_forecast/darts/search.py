@@ -4,7 +4,6 @@ import copy
 import signal
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor
@@ -21,6 +20,17 @@ _OUTCOME = "freeformer_search"
 _PROGRESS = ("losses", "steps", "best_steps")
 
 
+def _copy(source: list[Tensor], destination: list[Tensor]) -> None:
+    for new, old in zip(source, destination, strict=True):
+        old.copy_(new)
+
+
+def averages_weights(trainer: Trainer) -> bool:
+    """Whether the user has given it one of Lightning's own callbacks for that."""
+    averagers = (WeightAveraging, StochasticWeightAveraging)
+    return any(isinstance(one, averagers) for one in trainer.callbacks)  # type: ignore[attr-defined]
+
+
 class WeightSelection(Callback):
     """Does with a `Selection` what `training.descent.descend` does.
 
@@ -29,8 +39,8 @@ class WeightSelection(Callback):
 
     selection: Selection
 
-    def __init__(self, plan: Plan, load_best: bool) -> None:
-        self.plan, self.load_best = plan, load_best
+    def __init__(self, plan: Plan, *, may_keep_start: bool, load_best: bool) -> None:
+        self.plan, self.may_keep_start, self.load_best = plan, may_keep_start, load_best
         self.is_active = False
         self.resumed: dict[str, Any] = {}
         self.live: list[Tensor] = []
@@ -44,14 +54,14 @@ class WeightSelection(Callback):
             # The checkpoint's own weights are averaged and calibrated, to forecast with.
             network.load_state_dict(self.resumed["network"])
         self.buffers = {name: buffer.clone() for name, buffer in network.named_buffers()}
-        averagers = (WeightAveraging, StochasticWeightAveraging)
-        self.is_active = not any(isinstance(one, averagers) for one in trainer.callbacks)  # type: ignore[attr-defined]
+        self.is_active = not averages_weights(trainer)
         self.selection = Selection(network, self.plan, network.tuning)
         for name, value in self.resumed.get("selection", {}).items():
             is_weights = name not in _PROGRESS
             value = [weight.to(pl_module.device) for weight in value] if is_weights else value
             setattr(self.selection, name, value)
-        self.recorded_steps = self.selection.steps if self.selection.losses else -1
+        if self.selection.losses or not self.may_keep_start:
+            self.recorded_steps = self.selection.steps
         self._record(trainer, pl_module)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
@@ -61,7 +71,7 @@ class WeightSelection(Callback):
         self.total = 0.0
         if self.is_active:
             self.live = [weight.clone() for weight in self.selection.live]
-            torch._foreach_copy_(self.selection.live, self.selection.average)
+            _copy(self.selection.average, self.selection.live)
 
     def on_validation_batch_start(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         self._restore_buffers(pl_module)
@@ -73,7 +83,7 @@ class WeightSelection(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if self.is_active and self.plan.held_out is not None:
-            torch._foreach_copy_(self.selection.live, self.live)
+            _copy(self.live, self.selection.live)
             is_whole = (
                 isinstance(trainer.limit_val_batches, float) and trainer.limit_val_batches == 1
             )
@@ -145,11 +155,10 @@ def search(
     trainer: Trainer,
     module: FreEformerModule,
     data: PlanData,
+    callback: WeightSelection,
     resume_from: str | None,
-    load_best: bool,
 ) -> tuple[Selection, checkpoints.Paths]:
     """Leaves the chosen weights in the module, on the CPU."""
-    callback = WeightSelection(data.plan, load_best)
     trainer.callbacks.append(callback)  # type: ignore[attr-defined]
     try:
         trainer.fit(module, datamodule=data, ckpt_path=resume_from)

@@ -67,7 +67,7 @@ def test_static_covariates_tell_series_apart():
 
 def test_covariates_cost_no_attention_tokens():
     wide = ts(waves(230, [f"e{number}" for number in range(300)]))
-    report = model().fit(SERIES, wide, wide, verbose=False).explain_attention()
+    report = model(effort="quick").fit(SERIES, wide, wide, verbose=False).explain_attention()
     assert {matrix.shape for matrix in report.matrices.values()} == {(3, 3)}
 
 
@@ -134,3 +134,40 @@ def test_encoders_roll_forward_and_backtest():
     options = {"forecast_horizon": 8, "retrain": False, "last_points_only": False}
     backtest = trained.historical_forecasts(SERIES, start=SERIES.time_index[150], **options)
     assert_same(backtest[0], trained.predict(8), 1e-5)
+
+
+def test_one_covariate_series_serves_every_series_of_a_list():
+    series, shared = (
+        [SERIES, SERIES[20:150]],
+        {"past_covariates": PAST, "future_covariates": FUTURE},
+    )
+    results = []
+    for wrap in (ts, lambda frame: [ts(frame)] * 2):
+        given = {kind: wrap(frame) for kind, frame in shared.items()}
+        trained = model(effort="quick", add_encoders={"cyclic": {"future": ["hour"]}})
+        trained.fit(series, **given, verbose=False)
+        backtest = trained.historical_forecasts(series, **given, retrain=False, stride=9)
+        results.append([trained.predict(6, series, **given), backtest])
+    assert results[0] == results[1]
+    with pytest.raises(ValueError, match="holds 1 series for 2"):
+        trained.predict(6, series, [ts(PAST)], ts(FUTURE))
+
+
+def test_a_missing_covariate_is_an_error(trained):
+    with pytest.raises(ValueError, match=r"missing: \['q'\]"):
+        trained.predict(6, past_covariates=ts(PAST[["p"]]))
+    with pytest.raises(ValueError, match="2 columns of `past_covariates`"):
+        trained.fit(SERIES, future_covariates=ts(FUTURE))
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_encoders_cover_an_automatic_look_back(shift):
+    encoders = {"position": {"past": ["relative"]}, "cyclic": {"future": ["dayofweek"]}}
+    trained = model(None, output_chunk_shift=shift, add_encoders=encoders, effort="quick")
+    trained.fit(SERIES, verbose=False)
+    past, future = trained.generate_predict_encodings(6, SERIES)
+    assert (
+        past.start_time() == future.start_time() == SERIES.time_index[-trained.input_chunk_length]
+    )
+    assert_same(trained.predict(6).values(), waves(210, noise=0)[200 + shift :][:6], 0.3)
+    assert len(trained.predict(6, SERIES[:3])) == 6

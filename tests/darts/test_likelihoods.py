@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+import torch
 from darts.utils import likelihood_models as likelihoods
-from pytorch_lightning import Callback
+from scipy.signal import lfilter
 from synthetic import assert_same, fitted, model, ts, waves
 
 from freeformer_forecast import FreEformerModel
-from freeformer_forecast.training import selection
 
 RNG = np.random.default_rng(0)
 ROWS = 3000
@@ -53,23 +53,6 @@ def test_the_poisson_rate_is_the_mean(rate):
     assert found["y_lambda"] == pytest.approx(rate, rel=0.15)
 
 
-def test_negative_binomial_parameters_are_recovered():
-    found = parameters(NEGATIVE_BINOMIAL, likelihoods.NegativeBinomialLikelihood())
-    assert found == pytest.approx({"y_r": 5, "y_p": 0.9}, rel=0.2)
-
-
-def test_intervals_are_widened_by_weights_that_never_trained_on_the_held_out_rows(monkeypatch):
-    # The newest rows gain a second period, which only the refit can learn.
-    frame = waves(400)
-    frame[-70:] += 0.15 * (waves(400, period=7, noise=0) - frame.mean())[-70:]
-    options = {"n_epochs": None, "likelihood": likelihoods.QuantileRegression([0.1, 0.5, 0.9])}
-    refitted = fitted(frame, **options).network
-    monkeypatch.setattr(selection, "REFIT_RATE", 0)
-    unchanged = fitted(frame, **options).network
-    assert not refitted.head.weight.equal(unchanged.head.weight)
-    assert 1 < refitted.output.widening == unchanged.output.widening < 2**0.5
-
-
 @pytest.mark.parametrize(
     ("likelihood", "reach"),
     [
@@ -84,7 +67,7 @@ def test_intervals_cover_held_out_data_that_is_noisier_than_the_training_data(li
     noise = draw.rvs(size=(800, 3), random_state=0)
     frame = waves(800, noise=0) + noise * np.where(np.arange(800) < 300, 0.1, 0.16)[:, None]
     held_out = {"val_series": ts(frame[300:500])}
-    trained = fitted(frame[:300], fit=held_out, likelihood=likelihood, n_epochs=15)
+    trained = fitted(frame[:300], fit=held_out, likelihood=likelihood)
     origins = [ts(frame[:end]) for end in range(500, 800, 6)]
     found = trained.predict(6, origins, predict_likelihood_parameters=True)
     first, *_, last = np.moveaxis(np.reshape([one.values() for one in found], (300, 3, -1)), -1, 0)
@@ -93,46 +76,24 @@ def test_intervals_cover_held_out_data_that_is_noisier_than_the_training_data(li
     assert ((low <= truth) & (truth <= high)).mean() == pytest.approx(0.8, abs=0.05)
 
 
-def test_a_run_that_dies_in_its_refit_still_widens_by_the_weights_from_before(monkeypatch):
-    def die_in_the_refit(self, trainer, module):
-        search = module.selection.search
-        if search.refit_from is not None and trainer.current_epoch >= search.refit_from:
-            raise MemoryError
-
-    frame = waves(400)
-    frame[-70:] += 0.15 * (waves(400, period=7, noise=0) - frame.mean())[-70:]
-    options = {"n_epochs": None, "likelihood": likelihoods.GaussianLikelihood()}
-    expected = fitted(frame, **options).network.output.widening
-    place = {"model_name": "run", "work_dir": "runs"}
-    options |= {"save_checkpoints": True, "pl_trainer_kwargs": {"callbacks": [Callback()]}}
-    monkeypatch.setattr(selection, "REFIT_SHARE", 1)
-    with monkeypatch.context() as dying, pytest.raises(MemoryError):
-        dying.setattr(Callback, "on_train_epoch_end", die_in_the_refit)
-        fitted(frame, **options, **place)
-    resumed = FreEformerModel.load_from_checkpoint(best=False, **place)
-    resumed.fit(ts(frame), verbose=False)
-    assert 1 < resumed.network.output.widening == pytest.approx(expected)
-
-
 def test_quantiles_are_those_of_a_skewed_noise():
     levels = [0.02, 0.1, 0.5, 0.9, 0.98]
     found = parameters(1000 + 10 * EXPONENTIAL, likelihoods.QuantileRegression(levels))
-    assert list(found.values())[1:4] == pytest.approx(
-        1000 - 10 * np.log1p(-np.array(levels[1:4])), abs=2
-    )
+    found, right = np.array(list(found.values())), 1000 - 10 * np.log1p(-np.array(levels))
+    assert found[:4] == pytest.approx(right[:4], abs=2)
+    # Few values lie this far out, so its standard error is seven times the median's.
+    assert found[4] == pytest.approx(right[4], abs=6)
 
 
 def test_quantiles_never_cross_whatever_the_weights():
-    import torch
-
-    trained = fitted(likelihood=likelihoods.QuantileRegression())
+    trained = fitted(likelihood=likelihoods.QuantileRegression(), effort="quick")
     torch.nn.init.normal_(trained.network.head.weight, std=10)
     values = trained.predict(6, predict_likelihood_parameters=True).values().reshape(6, 3, -1)
     assert (np.diff(values) >= 0).all()
 
 
 def test_parameters_follow_reordered_columns():
-    trained = fitted(likelihood=likelihoods.GaussianLikelihood())
+    trained = fitted(likelihood=likelihoods.GaussianLikelihood(), effort="quick")
     reordered = trained.predict(6, ts(waves()[["c", "a", "b"]]), predict_likelihood_parameters=True)
     assert list(reordered.components[:2]) == ["c_mu", "c_sigma"]
     assert (
@@ -142,11 +103,11 @@ def test_parameters_follow_reordered_columns():
 
 
 @pytest.mark.parametrize("n", [4, 15])
-@pytest.mark.parametrize("likelihood", [None, likelihoods.LaplaceLikelihood()])
-def test_samples_vary_stay_with_their_series_and_follow_the_seed(n, likelihood):
-    trained = fitted(likelihood=likelihood, dropout=0.5)
+@pytest.mark.parametrize("mc_dropout", [False, True])
+def test_samples_vary_stay_with_their_series_and_follow_the_seed(n, mc_dropout):
+    trained = fitted(effort="quick")
     series = [ts(waves()), ts(1000 * waves())]
-    options = {"num_samples": 50, "mc_dropout": likelihood is None, "random_state": 1}
+    options = {"num_samples": 50, "mc_dropout": mc_dropout, "random_state": 1}
     small, large = trained.predict(n, series, **options)
     assert small.all_values().shape == (n, 3, 50) and (small.all_values().std(-1) > 0).all()
     assert small.all_values().max() < 100 < large.all_values().min()
@@ -174,3 +135,41 @@ def test_a_likelihood_that_cannot_be_rescaled_is_refused(likelihood, message):
 def test_negative_counts_are_refused():
     with pytest.raises(ValueError, match="'b' has negative"):
         fitted(waves().assign(b=-1.0), likelihood=likelihoods.PoissonLikelihood())
+
+
+@pytest.mark.parametrize("seed", [None, 1, 2])
+def test_negative_binomial_parameters_are_recovered(seed):
+    values = NEGATIVE_BINOMIAL
+    if seed is not None:
+        values = np.random.default_rng(seed).negative_binomial(5, 0.1, ROWS)
+    found = parameters(values, likelihoods.NegativeBinomialLikelihood())
+    assert found == pytest.approx({"y_r": 5, "y_p": 0.9}, rel=0.2)
+
+
+def test_mc_dropout_changes_a_single_forecast():
+    trained = fitted(pretrained=False, dropout=0.5)
+    first, second = (trained.predict(6, mc_dropout=True, random_state=seed) for seed in (0, 1))
+    assert first != second and trained.predict(6) == trained.predict(6)
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        None,
+        likelihoods.QuantileRegression([0.1, 0.5, 0.9]),
+        likelihoods.GaussianLikelihood(),
+        likelihoods.LaplaceLikelihood(),
+        likelihoods.PoissonLikelihood(),
+        likelihoods.NegativeBinomialLikelihood(),
+    ],
+    ids=lambda likelihood: type(likelihood).__name__,
+)
+def test_samples_are_paths_that_move_together_as_the_errors_do(likelihood):
+    rng = np.random.default_rng(0)
+    shocks = rng.normal(size=(1500, 1)) + 0.3 * rng.normal(size=(1500, 2))
+    frame = pd.DataFrame(400 + 10 * lfilter([1], [1, -0.9], shocks, 0), columns=["a", "b"]).round()
+    trained = fitted(frame, likelihood=likelihood, effort="quick")
+    paths = trained.predict(6, num_samples=500).all_values()
+    assert np.corrcoef(paths[4, 0], paths[5, 0])[0, 1] > 0.6
+    assert np.corrcoef(paths[4, 0], paths[4, 1])[0, 1] > 0.6
+    assert (trained.predict(6) == trained.predict(6)) == (likelihood is None)

@@ -4,18 +4,18 @@ import os
 import pickle
 from pathlib import Path
 
-from synthetic import forecaster, model, panel, ts, waves
+from synthetic import forecaster, model, panel, ts, ringing
 
-FRAMES = [waves(300, seed=seed) for seed in range(3)]
-AUTOMATIC = {"n_epochs": None, "batch_size": None, "dropout": 0}
+FRAMES = [ringing(300, seed=seed) for seed in range(3)]
+OPTIONS = {"dropout": 0, "pretrained": False}
 
 if __name__ == "__main__":
     rank = os.environ["RANK"]
     trainer = {"strategy": "ddp", "accelerator": "cpu", "devices": 2}
     series = [ts(frame) for frame in FRAMES]
-    darts = model(pl_trainer_kwargs=trainer, **AUTOMATIC).fit(series, verbose=False)
-    # With no seed, and an uneven last batch.
-    sktime = forecaster(pl_trainer_kwargs=trainer, random_state=None, batch_size=4).fit(
+    darts = model(pl_trainer_kwargs=trainer, **OPTIONS).fit(series, verbose=False)
+    # With no seed, and an uneven split of each batch.
+    sktime = forecaster(pl_trainer_kwargs=trainer, random_state=None, batch_size=33).fit(
         panel(dict(enumerate(FRAMES)))
     )
     darts.save(f"darts-{rank}.pt")
