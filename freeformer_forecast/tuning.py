@@ -60,6 +60,8 @@ class Tuning:
     thorough_factor: int = 8
     patience: int = 3
     least_gain: float = 0.002
+    update_gain: float = 0.05
+    """On rows that were trained on before, a smaller held-out gain is mostly chance."""
     rate: float = 3e-3
     pretrained_rate: float = 6e-4
     weight_decay: float = 0.01

@@ -91,7 +91,8 @@ class Selection:
         """Take the held-out loss of the averaged weights."""
         if not math.isfinite(loss):
             raise ValueError(DIVERGED)
-        if loss < min(self.losses, default=math.inf):
+        bars = [first - self.plan.margin * abs(first) for first in self.losses[:1]]
+        if loss < min([*self.losses, *bars], default=math.inf):
             self.best, self.best_steps = [weight.clone() for weight in self.average], self.steps
         self.losses.append(loss)
 

@@ -96,6 +96,8 @@ class Plan:
     seed: int
     groups: Array | None = None
     """The sets of variates that a training window may hold, if not all of them."""
+    margin: float = 0.0
+    """The share of the starting weights' held-out loss that others must remove to replace them."""
 
     def batches(self, epoch: int) -> Iterator[Key]:
         """An epoch takes up where the last stopped, so no window is drawn twice early."""
@@ -162,6 +164,7 @@ def resolve_fit(
         2 if config.effort == "quick" else 2 * tuning.epochs * factor,
         is_paper,
         seed,
+        margin=0 if patience is None else tuning.update_gain * float((~windows.unseen()).mean()),
     )
 
 
