@@ -15,6 +15,7 @@ from sktime.forecasting.base import BaseForecaster, ForecastingHorizon
 from sktime.forecasting.base._base import _format_moving_cutoff_predictions
 from sktime.utils.validation.forecasting import check_fh
 
+from freeformer_forecast import legacy
 from freeformer_forecast.config import check_variates
 from freeformer_forecast.darts import FreEformerModel
 from freeformer_forecast.files import require_intact, sealed, staged
@@ -194,8 +195,11 @@ class CarefulForecaster(BaseForecaster):
         return self.__dict__ | {"format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        check_format(self.__dict__.pop("format_version"))
+        # A parameter that came after the file was saved has its default.
+        self.__dict__.update(self.get_param_defaults() | state)
+        check_format(version := self.__dict__.pop("format_version"))
+        if version <= legacy.LAST_FORMAT:
+            legacy.upgrade_forecaster(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.is_fitted

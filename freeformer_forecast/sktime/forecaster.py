@@ -201,8 +201,10 @@ class FreEformerForecaster(Prediction):
 
     def _follow(self, y: pd.Series | pd.DataFrame) -> None:
         """Forecasts take the columns and types of the latest ``y``."""
-        timeline, self._like = self._panel.timeline, y.iloc[:0].set_axis(pd.RangeIndex(0)).copy()
-        self._cutoff = timeline.cutoff(timeline.to_plain(self._cutoff, "`y`")[0])
+        timeline, self._like = self._panel.timeline, y.iloc[:0].copy()
+        # A period carries its frequency already.
+        if not isinstance(self._cutoff, pd.PeriodIndex):
+            self._cutoff = timeline.cutoff(timeline.to_plain(self._cutoff, "`y`")[0])
 
     def summary(self) -> Summary:
         """What the last training found and chose, and its error on held-out rows.

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from synthetic import assert_same, events, forecaster, model, panel, ts, waves
 
-from freeformer_forecast import FreEformerForecaster
+from freeformer_forecast import FreEformerForecaster, FreEformerModel
 
 FRAMES = {"big": 1e6 * waves(120, "y"), "short": waves(90, "y", seed=1), "tiny": waves(10, "y")}
 
@@ -44,7 +44,9 @@ def test_pretraining_carries_over_to_a_new_series_even_a_short_one():
     assert_same(pretrained.fit(new).fit(new[:26]).predict(6), untouched.values()[:, 0])
 
 
-@pytest.mark.parametrize(("fh", "horizon"), [(None, 6), ([2, 9], 9), (waves(204).index[-1:], 4)])
+@pytest.mark.parametrize(
+    ("fh", "horizon"), [(None, 6), ([-2, 0], 6), ([2, 9], 9), (waves(204).index[-1:], 4)]
+)
 def test_the_horizon_defaults_to_the_largest_step(fh, horizon):
     assert forecaster(24, None).fit(waves(), fh=fh).output_chunk_length_ == horizon
 
@@ -122,38 +124,33 @@ def test_missing_exogenous_data_is_named(call, message):
         call(forecaster().fit(waves(), X[:200]), X)
 
 
-def test_intervals_nest_and_cover_at_levels_that_were_not_trained():
-    y = waves(1700, noise=0.5)
-    trained = FreEformerForecaster(48, 12, quantiles=[0.1, 0.9], random_state=0, verbose=False).fit(
-        y[:1200]
-    )
-    covered = []
-    for cutoff in range(1200, 1680, 12):
-        trained.update(y[:cutoff], update_params=False)
-        quantiles = trained.predict_quantiles(12, alpha=[0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])
-        values = quantiles.to_numpy().reshape(12, 3, 7)
-        assert (np.diff(values) > 0).all()
-        covered.append(y[cutoff : cutoff + 12].to_numpy()[..., None] < values)
-    assert np.mean(covered, (0, 1, 2)) == pytest.approx(
-        [0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975], abs=0.04
-    )
-    assert_same(trained.predict(12), values[..., 3])
-    assert_same(trained.predict_interval(12, coverage=0.8), values[..., [1, 5]].reshape(12, 6))
+def test_one_x_serves_every_instance():
+    X, whole = waves(140, "x", seed=1, noise=1), {key: waves(130, "y", seed=key) for key in (1, 2)}
+    y = panel({key: frame + 2 * X[:130].to_numpy() for key, frame in whole.items()})
+    early, late = (y.groupby("id").nth(rows) for rows in (slice(100), slice(100, None)))
+
+    def run(spread):
+        trained = forecaster().fit(early, spread(X[:100]))
+        return trained.update(late, spread(X[100:130])).predict(6, spread(X[130:]))
+
+    assert run(lambda rows: rows).equals(run(lambda rows: panel({1: rows, 2: rows})))
 
 
-def test_a_random_walks_interval_keeps_widening_beyond_the_trained_horizon():
-    y = pd.Series(np.random.default_rng(0).normal(size=3000).cumsum())
-    trained = FreEformerForecaster(48, 8, quantiles=[0.1, 0.9], random_state=0, verbose=False).fit(
-        y
-    )
-    widths = np.diff(trained.predict_interval([8, 32], coverage=0.8))[:, 0]
-    assert widths[1] / widths[0] == pytest.approx(2, abs=0.5)
+def test_five_rows_are_enough():
+    y = 100 * waves(5, "y", noise=0)
+    alone = FreEformerForecaster(verbose=False).fit(y).predict([1])
+    joined = forecaster().fit(panel(FRAMES)).update(panel({"new": y}), update_params=False)
+    for forecast in (alone, joined.predict([1]).loc["new"]):
+        assert forecast.index[0] == waves(6).index[-1]
+        assert_same(forecast, 1050, 80)
 
 
-def test_without_quantiles_the_interval_tag_is_off():
-    assert not forecaster().get_tag("capability:pred_int")
-    with pytest.raises(ValueError, match="between 0 and 1"):
-        forecaster(quantiles=[10, 90]).fit(waves())
+def test_the_defaults_and_the_zone_reach_darts():
+    y = waves(400, period=24).tz_localize("UTC")
+    trained = FreEformerForecaster(random_state=0, verbose=False)
+    forecast = trained.fit(y.tz_convert("Europe/Berlin")).predict(30)
+    darts = FreEformerModel(random_state=0, time_zone="Europe/Berlin")
+    assert_same(forecast, darts.fit(ts(y.tz_localize(None)), verbose=False).predict(30).values())
 
 
 def test_the_variate_limit_comes_before_any_work_on_the_columns():

@@ -1,13 +1,19 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+import synthetic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sktime.forecasting.base import ForecastingHorizon
-from synthetic import assert_same, forecaster, waves
+from synthetic import waves
 
 from freeformer_forecast.clock import Clock
 from freeformer_forecast.sktime.inference import find_timeline
+
+# The stamps do not depend on training.
+forecaster = partial(synthetic.forecaster, effort="quick")
 
 HOLIDAYS = pd.offsets.CustomBusinessDay(holidays=["2024-01-15", "2024-03-27"])
 SIX_DAYS = pd.offsets.CustomBusinessDay(weekmask="Mon Tue Wed Thu Fri Sat")
@@ -78,6 +84,8 @@ def test_the_index_continues_for_every_kind_of_horizon(name):
     absolute = ForecastingHorizon(y.index[60:][gapped], is_relative=False)
     for fh in ([step + 1 for step in gapped], absolute):
         pd.testing.assert_series_equal(trained.predict(fh), whole.iloc[gapped], check_freq=False)
+    for fh in ([-30, 0, 2], ForecastingHorizon(y.index[[29, 59, 61]], is_relative=False)):
+        assert list(trained.predict(fh).index) == list(y.index[[29, 59, 61]])
     trained.update(y.iloc[60:61], update_params=False)
     assert trained.predict([1]).index[0] == y.index[61]
 
@@ -246,10 +254,7 @@ def test_a_bad_stamp_is_named(y, message):
         forecaster().fit(y)
 
 
-def test_a_horizon_off_the_grid_or_in_the_past_is_refused():
+def test_a_horizon_off_the_grid_is_refused():
     trained = forecaster().fit(waves(), fh=[1, 2])
-    with pytest.raises(NotImplementedError, match="in-sample"):
-        trained.predict([0, 1])
-    assert_same(trained.predict(), trained.predict([1, 2]))
     with pytest.raises(ValueError, match="2024-01-09 09:30:00, which is off"):
         trained.predict(pd.DatetimeIndex(["2024-01-09 09:30"]))

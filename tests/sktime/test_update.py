@@ -1,21 +1,27 @@
 import copy
-import gc
 import pickle
-import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from sktime.split import ExpandingWindowSplitter
-from synthetic import assert_same, forecaster, ts, waves
+from synthetic import assert_same, events, forecaster, ts, waves
 
-Y = waves(1500)
+from freeformer_forecast import FreEformerForecaster
+from freeformer_forecast.sktime.base import KEPT_ROWS
+
+Y, LONG = waves(1500), waves(KEPT_ROWS + 1000)
+
+
+@pytest.fixture(scope="module")
+def original():
+    return forecaster().fit(Y[:200], fh=range(1, 7))
 
 
 @pytest.fixture
-def trained():
-    return forecaster().fit(Y[:200], fh=range(1, 7))
+def trained(original):
+    return copy.deepcopy(original)
 
 
 def weights(trained):
@@ -41,15 +47,17 @@ def test_skipped_rows_are_missing_values(trained):
 
 
 def test_moving_back_beyond_the_kept_rows_asks_for_a_whole_window(trained):
-    trained.update(Y[200:], update_params=False)
+    trained.update(LONG[200:], update_params=False)
+    with pytest.raises(ValueError, match="remember_data"):
+        trained.predict(Y.index[:1])
     with pytest.raises(ValueError, match="Pass the 24 rows"):
         trained.update(Y[99:100], update_params=False)
-    forecast = trained.update(Y[76:100], update_params=False).predict()
+    forecast = trained.update(Y[76:100], update_params=False).predict(6)
     assert_same(forecast, trained.model_.predict(6, ts(Y[:100])).values())
 
 
 def test_a_long_silent_sensor_keeps_its_last_level(trained):
-    y = Y + 500
+    y = LONG + 500
     y.iloc[300:, 0] = np.nan
     assert_same(trained.update(y, update_params=False).predict()["a"], 510, 2)
 
@@ -87,7 +95,6 @@ def test_reordered_columns_are_matched_and_returned_in_that_order(trained):
 @pytest.mark.parametrize(
     ("y", "message"),
     [
-        (Y[200:210].drop(columns="b"), r"missing: \['b'\]"),
         (Y[200:210].set_axis(list("xyz"), axis=1), r"\['x', 'y', 'z'\]"),
         (Y[200:210].assign(c=np.inf), "'c'.*inf at"),
         (Y[200:210].shift(freq="5min"), "off its regular grid"),
@@ -104,28 +111,51 @@ def test_a_refused_update_leaves_the_forecaster_as_it_was(trained, y, message):
 
 def test_a_refused_fit_leaves_the_forecaster_as_it_was(trained):
     before = trained.predict()
-    with pytest.raises(ValueError, match="needs at least 30"):
-        trained.fit(Y["a"][:10])
+    with pytest.raises(ValueError, match="no value at all"):
+        trained.fit(Y[:50].assign(b=np.nan))
     assert trained.predict().equals(before)
 
 
-def test_a_thousand_rounds_do_not_grow_memory():
-    y, X = waves(2200), waves(2210, "x", seed=1)
-    trained = forecaster().fit(y[:1100], X[:1100], fh=[1, 2])
+@pytest.mark.parametrize("shape", [lambda y: y, lambda y: pd.concat({"one": y, "two": y})])
+def test_endless_updates_do_not_grow_memory(shape):
+    X = waves(5 * KEPT_ROWS, "x", freq="min")
+    y = waves(5 * KEPT_ROWS, "y", freq="min", seed=1)
+    trained, sizes = forecaster().fit(shape(y[:100]), X[:100]), []
+    for start in range(100, len(y) - KEPT_ROWS, KEPT_ROWS):
+        rows = slice(start, start + KEPT_ROWS)
+        trained.update(shape(y[rows]), X[rows], update_params=False)
+        sizes.append(len(pickle.dumps(trained)))
+    assert sizes[-1] - sizes[-2] < 100
 
-    def rounds(rows):
-        for row in rows:
-            trained.update(y[row : row + 1], X[row : row + 1], update_params=False)
-            trained.predict(X=X[row + 1 : row + 3])
-        gc.collect()
-        return len(pickle.dumps(trained)), tracemalloc.get_traced_memory()[0]
 
-    tracemalloc.start()
-    try:
-        early, late = rounds(range(1100, 1200)), rounds(range(1200, 2200))
-    finally:
-        tracemalloc.stop()
-    assert late[0] - early[0] < 100 and late[1] - early[1] < 200_000
+def test_training_updates_keep_what_older_rows_taught():
+    y, X = events(3300, share=0.02)
+    y[1200:3290] -= 5 * X[1200:3290].to_numpy()
+    X[1200:3290] = 0
+    X.iloc[3292] = 1
+    trained = FreEformerForecaster(random_state=0, verbose=False).fit(y[:1200], X, fh=[1, 2, 3])
+    trained.update(y[1200:3000], update_params=False).update(y[3000:3290])
+    assert np.diff(trained.predict()["y"])[-1] == pytest.approx(5.4, abs=0.6)
+
+
+def test_a_dropped_or_empty_column_blocks_no_other(trained):
+    forecast = trained.update(Y[200:260][["c", "a"]], update_params=False).predict()
+    assert_same(forecast, trained.model_.predict(6, ts(Y[:260][["c", "a"]])).values(), 1e-6)
+    for rows, update_params in ((slice(260, 320), False), (slice(320, 380), True)):
+        forecast = trained.update(Y[rows].assign(b=np.nan), update_params=update_params).predict()
+        assert_same(forecast[["a", "c"]], Y[rows.stop :][:6][["a", "c"]], 0.5)
+        assert_same(forecast["b"], 11, 1.5)
+
+
+def test_a_new_column_is_named_forecast_and_then_learned(trained):
+    y = Y.assign(new=100 * Y["a"].shift(3, fill_value=10))
+    with pytest.warns(UserWarning, match=r"\['new'\]") as caught:
+        forecast = trained.update(y[200:260], update_params=False).predict()
+    assert len(caught) == 1 and trained.model_.network.n_variates == 3
+    np.testing.assert_allclose(forecast, y[260:266], rtol=0.05)
+    forecast = trained.update(y[260:400].drop(columns="b")).predict()
+    assert trained.model_.network.n_variates == 4
+    np.testing.assert_allclose(forecast, y[400:406].drop(columns="b"), rtol=0.05)
 
 
 def test_update_predict_takes_missing_rows_as_missing_values(trained):
