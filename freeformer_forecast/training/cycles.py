@@ -96,7 +96,9 @@ class Profiles(NamedTuple):
         return sum((self.values[first + one.numpy()] for first, one in bins), np.zeros(1))
 
 
-def fit_profiles(calendar: Calendar, windows: Windows, values: Array, tuning: Tuning) -> Profiles:
+def fit_profiles(
+    calendar: Calendar, windows: Windows, values: Array, tuning: Tuning, n_cycles: int | None = None
+) -> Profiles:
     """From ``values`` (rows, columns). Each cycle takes what the shorter ones have left."""
     profiles = np.zeros((1 + FOLDS, sum(calendar.sizes), values.shape[1]))
     total, position, first = np.zeros(values.shape), windows.position, 0
@@ -107,10 +109,12 @@ def fit_profiles(calendar: Calendar, windows: Windows, values: Array, tuning: Tu
     times = np.nan_to_num((position - np.min(known)) / span).clip(0, 1 - 1e-9)
     values, folds = tamed(values), (times * FOLDS).astype(int)
     all_bins = map(torch.Tensor.numpy, calendar.bins(torch.tensor(position)))
-    for period, size, bins in zip(calendar.periods, calendar.sizes, all_bins, strict=True):
+    for period, size, bins in zip(
+        calendar.periods[:n_cycles], calendar.sizes, all_bins, strict=False
+    ):
         if (count := min(FOLDS, int(span / period + 0.1))) > 1:
             swings = values - total - moving_mean(values - total, windows, round(period))
-            means, swings = _huber_means(swings, bins, size)
+            means, clipped = _huber_means(swings, bins, size)
 
             sums, counts = _sums(swings, (times * count).astype(int) * size + bins, count * size)
             by_stretch = np.where(counts, _ratio(sums, counts), np.tile(means, (count, 1)))
@@ -118,7 +122,8 @@ def fit_profiles(calendar: Calendar, windows: Windows, values: Array, tuning: Tu
             shares = np.pad(_shares(spectra[:, 1:], tuning), ((1, 0), (0, 0)))
 
             by_fold = (
-                x.reshape(FOLDS, size, -1) for x in _sums(swings, folds * size + bins, FOLDS * size)
+                x.reshape(FOLDS, size, -1)
+                for x in _sums(clipped, folds * size + bins, FOLDS * size)
             )
             means = _ratio(*(x.sum(0) - np.pad(x, ((1, 0), (0, 0), (0, 0))) for x in by_fold))
             profiles[:, first : first + size] = np.fft.irfft(

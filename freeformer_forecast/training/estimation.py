@@ -21,6 +21,7 @@ class Estimator:
 
     def __init__(self, network: FreEformer, epochs: int) -> None:
         self.network, self.epochs, self.keeps_earlier = network, epochs, False
+        self.n_cycles = len(network.calendar.periods)
         self.effects: effects.Fit | None = None
         self.rest = np.zeros((0, 0))
         """The target without its calendar and covariate effects."""
@@ -48,7 +49,10 @@ class Estimator:
             rows = effects.Rows(network, training, sizes)
             self.effects = effects.fit_effects(rows, check, self.epochs)
         self._attach(training, held_out)
-        self._fit_cycles_and_leaders(training, sizes)
+        self._fit_cycles(training, sizes)
+        if held_out is not None and self._drop_cycles(held_out):
+            self._fit_cycles(training, sizes)
+        self._fit_leaders(training)
 
         if not is_first:
             loss = 0 if held_out is None else held_out_loss(network, held_out, None)
@@ -67,9 +71,26 @@ class Estimator:
             epochs = max(1, round(self.network.tuning.refit_share * self.epochs / 2))
             effects.refit_effects(effects.Rows(self.network, windows, sizes), self.effects, epochs)
         self._attach(windows)
-        return self._fit_cycles_and_leaders(windows, sizes)
+        self._fit_cycles(windows, sizes)
+        return self._fit_leaders(windows)
 
-    def _fit_cycles_and_leaders(self, windows: Windows, sizes: Array) -> None:
+    def _drop_cycles(self, held_out: Windows) -> bool:
+        """Leave out the longest cycles while the held-out forecasts gain by it."""
+        network, profiles = self.network, self.network.columns["profiles"]
+        sample = held_out.subset(slice(None, None, 2))
+        lowest = held_out_loss(network, sample, None) if self.n_cycles else 0
+        while self.n_cycles:
+            kept, first = profiles.clone(), sum(network.calendar.sizes[: self.n_cycles - 1])
+            profiles[:, first:] = 0
+            if not profiles.equal(kept):
+                if (loss := held_out_loss(network, sample, None)) >= lowest:
+                    profiles.copy_(kept)
+                    break
+                lowest = loss
+            self.n_cycles -= 1
+        return self.n_cycles < len(network.calendar.sizes)
+
+    def _fit_cycles(self, windows: Windows, sizes: Array) -> None:
         network, table, rest = self.network, self.network.columns, windows.visible()
         present = ~np.isnan(rest).all(0)
         if windows.effects is not None:
@@ -78,14 +99,18 @@ class Estimator:
             rest = rest / np.where(factor > network.tuning.least_factor, factor, np.nan)
             rest = rest - windows.effects * ~is_proportional * sizes
         rest = rest - pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
-        cycles = fit_profiles(network.calendar, windows, rest / sizes, network.tuning)
+        cycles = fit_profiles(
+            network.calendar, windows, rest / sizes, network.tuning, self.n_cycles
+        )
         store(table["profiles"], cycles.values.T, present)
         if network.calendar.periods:
             # A profile that has seen a window's targets would be trusted too much.
             windows.profiles = cycles.cross_fitted.transpose(0, 2, 1), cycles.folds
         self.rest = rest - np.nan_to_num(cycles.by_row * sizes)
-        if isinstance(network.leaders, Leaders):
-            fit_leaders(network, windows, self.rest)
+
+    def _fit_leaders(self, windows: Windows) -> None:
+        if isinstance(self.network.leaders, Leaders):
+            fit_leaders(self.network, windows, self.rest)
 
     def _attach(self, *sets: Windows | None) -> None:
         """Work out the covariates' effect once for each row, and not for each window."""

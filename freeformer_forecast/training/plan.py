@@ -60,6 +60,8 @@ def _find_cycles(
 ) -> Cycles | None:
     """Those of the clock's periods and the data's own whose profile stands out from noise."""
     lengths = list(clock.periods.values())
+    if periods and all(abs(periods[0] / other - 1) > 0.01 for other in lengths):
+        lengths = [length for length in lengths if length % periods[0] == 0]
     lengths += [own for own in periods if all(abs(own / other - 1) > 0.01 for other in lengths)]
     chosen = [tables[number] for number in fixed_sample(len(tables), 8 * MAX_COLUMNS)]
     columns = fixed_sample(tables[0].target.shape[1], MAX_COLUMNS)

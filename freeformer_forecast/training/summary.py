@@ -107,13 +107,18 @@ def summarise(
         errors = [
             float(((held_out.target - one) / held_out.unit).abs().nanmean()) for one in forecasts
         ]
+    profiles = table["profiles"].split(network.calendar.sizes or [0], 1)
     ended = "the held-out loss stopped falling" if selection.has_stalled else "it ran its course"
     kept = f"step {selection.best_steps}" if selection.losses else "the last step"
     return Summary(
         network.lookback,
         network.horizon,
         [period for period in network.periods if period > 1],
-        {cycle_name(period, clock): period for period in network.calendar.periods},
+        {
+            cycle_name(period, clock): period
+            for period, profile in zip(network.calendar.periods, profiles, strict=False)
+            if profile.any()
+        },
         [label for number, label in labels if number in used],
         [label for number, label in labels if number not in used],
         effect,

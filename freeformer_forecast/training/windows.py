@@ -169,7 +169,7 @@ class Windows:
         is_hidden = is_hidden if self.weight is None else is_hidden | (self.weight == 0)
         return np.where(is_hidden, np.nan, self.target.astype(np.float64))
 
-    def subset(self, keep: Array, limits: Array | None = None) -> Self:
+    def subset(self, keep: Array | slice, limits: Array | None = None) -> Self:
         """The windows that the index or mask ``keep`` picks, sharing this object's arrays."""
         part = copy.copy(self)
         part.origins, part.owners = self.origins[keep], self.owners[keep]
@@ -203,6 +203,7 @@ class Windows:
 
     def __getitem__(self, key: Array | tuple[Array, Array]) -> Batch:
         indices, chosen = key if isinstance(key, tuple) else (key, None)
+        indices = np.atleast_1d(indices)
         origins, owners = self.origins[indices], self.owners[indices]
         lookback, shift, horizon = self.shape
 
