@@ -51,22 +51,28 @@ class _Exported(nn.Module):
         last_time: Tensor | None = None,
     ) -> Tensor:
         network, rows = self.network, past_target.shape[1]
-        wanted = torch.arange(-network.lookback, 0) + rows
-        window = past_target.index_select(1, wanted.clamp(min=0))
-        window = window.where((wanted >= 0).unsqueeze(-1), torch.nan)
+        ahead = network.shift + torch.arange(1, network.horizon + 1)
+        steps = torch.cat([torch.arange(1 - network.lookback, 1), ahead])
+        wanted = steps + (rows - 1)
 
+        def padded(values: Any) -> Any:
+            """Before a series' first row, everything is missing."""
+            if values is None:
+                return None
+            return values.where(wanted[: values.shape[1], None] >= 0, torch.nan)
+
+        window = padded(past_target.index_select(1, wanted[: network.lookback].clamp(min=0)))
         is_recent = torch.arange(rows) >= rows - network.lookback - HISTORY_ROWS
         history = _moments(past_target.where(is_recent.unsqueeze(-1), torch.nan))
         is_flat = ~(_moments(window)[..., 1:] > 0)
         position = None
         if self.clock is not None and last_time is not None:
-            ahead = network.shift + torch.arange(1, network.horizon + 1)
-            steps = torch.cat([torch.arange(1 - network.lookback, 1), ahead])
             position = self.clock.positions_from_seconds(last_time, steps)
+            position = position.where(wanted >= 0, torch.nan)
         forecast = network(
             window,
-            past_covariates,
-            future_covariates,
+            padded(past_covariates),
+            padded(future_covariates),
             static_covariates,
             position,
             history.where(is_flat & (wanted[0] > 0), torch.nan),

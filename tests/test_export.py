@@ -1,6 +1,7 @@
 """An export takes many seconds, so each graph here is checked for several things."""
 
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,13 @@ from synthetic import ts, waves
 from freeformer_forecast import PAPER, FreEformerModel
 
 QUICK = {"effort": "quick", "random_state": 0}
+
+
+@pytest.fixture(autouse=True)
+def untraced(monkeypatch):
+    """torch writes a slow trace of each export for any handler, such as pytest's."""
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda _: None)
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
 
 
 def exported(model, **options):

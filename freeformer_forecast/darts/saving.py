@@ -17,7 +17,7 @@ import torch
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 from darts.utils.data.torch_datasets.utils import TorchTrainingSample
 from darts.utils.likelihood_models.base import LikelihoodType
-from darts.utils.serialization.torch import load_ckpt_safely, load_wrapper_safely
+from darts.utils.serialization.torch import load_wrapper_safely
 from torch import Tensor
 
 from freeformer_forecast import legacy
@@ -75,6 +75,9 @@ def _module_with(model: Any, weights: dict[str, Tensor], strict: bool = True) ->
 
 def state_of(model: Any) -> formats.Content:
     state = TorchForecastingModel.__getstate__(model) | {"weights": None}
+    if not model.add_encoders:
+        # Even empty ones hold objects of pandas.
+        state["encoders"] = None
     if model.model is not None:
         state["pl_module_params"] = model.pl_module_params | {"facts": model.model.facts}
         state["weights"] = dict(model.model.state_dict())
@@ -85,6 +88,7 @@ def restore(model: Any, content: Any) -> None:
     state = legacy.upgrade_state(content) if _is_old(content) else formats.unpack(content)
     weights = state.pop("weights")
     TorchForecastingModel.__setstate__(model, state)
+    model.encoders = model.encoders or model.initialize_encoders(default=True)
     if weights is not None:
         model.model = _module_with(model, weights)
 
@@ -126,11 +130,15 @@ def _seal_of(path: Path) -> str | None:
     return require_intact(path)
 
 
+def _open(path: Path, trusted: bool, **options: Any) -> Any:
+    """On the CPU. Darts' loader for checkpoints would refuse a numpy number among the options."""
+    return load_wrapper_safely(path, trusted=trusted, **options | {"map_location": "cpu"})
+
+
 def _read_checkpoint(path: Path, trusted: bool, **options: Any) -> dict[str, Any]:
-    """On the CPU. If ``save`` wrote a model beside it, the two have to be from the same save."""
+    """If ``save`` wrote a model beside it, the two have to be from the same save."""
     _seal_of(path)
-    options |= {"map_location": "cpu"}
-    checkpoint: dict[str, Any] = load_ckpt_safely(torch.load, path, trusted=trusted, **options)
+    checkpoint: dict[str, Any] = _open(path, trusted, **options)
     wrapper = path.with_suffix("")
     if wrapper.is_file() and checkpoint.get("saved_with") != _seal_of(wrapper):
         raise ValueError(f"{wrapper} and {path} are from different saves. Copy or save both again.")
@@ -177,16 +185,16 @@ def save(model: Any, path: Path, clean: bool) -> None:
         checkpoint_of(path).unlink(missing_ok=True)
 
 
-def open_wrapper(path: Path, trusted: bool, **options: Any) -> Any:
+def _open_model(path: Path, trusted: bool, **options: Any) -> Any:
     if path.exists() or checkpoint_of(path).exists():
         _seal_of(path)
-    return load_wrapper_safely(path, trusted=trusted, **options | {"map_location": "cpu"})
+    return _open(path, trusted, **options)
 
 
 def load(
     kind: type, path: Path, trainer_options: dict[str, Any] | None, trusted: bool, **options: Any
 ) -> Any:
-    model = open_wrapper(path, trusted, **options)
+    model = _open_model(path, trusted, **options)
     if not isinstance(model, kind):
         raise TypeError(f"{path} holds a {type(model).__name__}. Use that class's `load`.")
     opened: Any = model
@@ -224,7 +232,7 @@ def load_weights(
     try:
         sample = None
         if not skip_checks:
-            source = open_wrapper(wrapper, trusted, **options)
+            source = _open_model(wrapper, trusted, **options)
             private.adopt_encoders(model, source, load_encoders)
             model.time_zone, sample = model.time_zone or source.time_zone, source.train_sample
         _adopt_shapes(model, saved, sample)

@@ -12,7 +12,7 @@ from freeformer_forecast.legacy.adapter import OldNetwork
 from freeformer_forecast.legacy.calendar import Cycles
 from freeformer_forecast.legacy.formats import LAST_FORMAT, lift, load_weights
 from freeformer_forecast.legacy.network import FreEformer, Hedge
-from freeformer_forecast.legacy.upgrade import upgrade_checkpoint, upgrade_state
+from freeformer_forecast.legacy.upgrade import upgrade_checkpoint, upgrade_forecaster, upgrade_state
 
 __all__ = [
     "LAST_FORMAT",
@@ -24,5 +24,6 @@ __all__ = [
     "load_weights",
     "outputs",
     "upgrade_checkpoint",
+    "upgrade_forecaster",
     "upgrade_state",
 ]

@@ -27,6 +27,11 @@ def too_old(feature: str) -> ValueError:
     )
 
 
+def stands_in_for(function: Any) -> Any:
+    """A decorator: calls of ``function`` whose first argument has an old type come here."""
+    return function.register
+
+
 def frozen_arguments(blueprint: dict[str, Any]) -> dict[str, Any]:
     later = ("format", "pretrained", "point", "bounds")
     arguments = {name: value for name, value in blueprint.items() if name not in later}
@@ -59,8 +64,8 @@ class OldNetwork(FreEformer):
         raise too_old("room for new columns")
 
     @property
-    def columns(self) -> None:
-        raise too_old("table of columns, which this needs")
+    def exogenous(self) -> None:
+        raise too_old("support for `lr_find` or `scale_batch_size`")
 
     def forward(self, *inputs: Any, **named: Any) -> Tensor:
         parameters = self.decompose(Inputs(*inputs, **named)).parameters.transpose(1, 2)
@@ -158,7 +163,10 @@ class OldForecast:
             location, scale = parameters.split(1, -1)
             return location + scale * output.standard_value(scores).to(scale)
         if not isinstance(output, outputs.Quantiles):
-            raise too_old("intervals or samples, since it had no likelihood")
+            # In training mode, dropout is what makes the samples differ.
+            if not self.network.training:
+                raise too_old("intervals or samples, since it had no likelihood")
+            return parameters.expand_as(scores)
         if output.n_parameters == 1:
             return parameters.expand_as(scores)
         # Linear in the normal score between the trained levels, and beyond them.
@@ -195,7 +203,7 @@ def _passes(
         window = torch.cat([window, values.mT], 1)[:, -network.lookback :]
 
 
-@roll.register
+@stands_in_for(roll)
 def _roll(network: OldNetwork, inputs: Inputs, n: int, roll_size: int | None = None) -> OldForecast:
     inputs, size = network._as_before(inputs), roll_size or network.horizon
     chunks = [parameters for parameters, _ in _passes(network, inputs, n, size, draw=False)]
@@ -204,7 +212,7 @@ def _roll(network: OldNetwork, inputs: Inputs, n: int, roll_size: int | None = N
     return OldForecast(network, inputs, joined[:, :n].transpose(1, 2), size)
 
 
-@sample_paths.register
+@stands_in_for(sample_paths)
 def _sample_paths(
     network: OldNetwork, forecast: OldForecast, variates: Tensor | None, count: int
 ) -> Tensor:
@@ -212,9 +220,9 @@ def _sample_paths(
     shape, size = forecast.parameters.shape[:-1], forecast.roll_size
     if shape[-1] <= size:
         return forecast.at_scores(torch.randn(*shape, count, device=forecast.parameters.device))
-    copies = Inputs(
-        *(x if x is None else x.repeat_interleave(count, 0) for x in forecast.inputs[:6])
-    )
-    copies = copies._replace(variates=variates)
+    repeated: list[Any] = [
+        x if x is None else x.repeat_interleave(count, 0) for x in forecast.inputs[:6]
+    ]
+    copies = Inputs(*repeated)._replace(variates=variates)
     paths = torch.cat([x for _, x in _passes(network, copies, shape[-1], size, draw=True)], -1)
     return paths[..., : shape[-1]].unflatten(0, (-1, count)).movedim(1, -1)

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from freeformer_forecast.diagnostics import AttentionReport, explain
-from freeformer_forecast.legacy.adapter import OldNetwork
+from freeformer_forecast.legacy.adapter import OldNetwork, stands_in_for
 from freeformer_forecast.legacy.spectral import Attention
 from freeformer_forecast.nn.bases import branch_names
 from freeformer_forecast.nn.inputs import Inputs
 
 
-@explain.register
+@stands_in_for(explain)
 @torch.no_grad()
 def _explain(
     network: OldNetwork, inputs: Inputs, names: Sequence[Any], past_names: Sequence[Any] = ()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from freeformer_forecast.config import TrainingConfig
-from freeformer_forecast.legacy.adapter import OldForecast, OldNetwork
+from freeformer_forecast.legacy.adapter import OldForecast, OldNetwork, stands_in_for
 from freeformer_forecast.legacy.outputs import Output
 from freeformer_forecast.training.descent import WARM_UP_STEPS, descend
 from freeformer_forecast.training.fitting import fit
@@ -17,7 +17,7 @@ from freeformer_forecast.training.plan import resolve_fit
 from freeformer_forecast.training.windows import Batch, Windows
 
 
-@losses.register
+@stands_in_for(losses)
 def _losses(
     forecast: OldForecast, batch: Batch, criterion: Criterion | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -37,7 +37,7 @@ def _losses(
     return loss, torch.zeros_like(loss)
 
 
-@fit.register
+@stands_in_for(fit)
 def _fit(
     network: OldNetwork,
     windows: Windows,

@@ -1,4 +1,4 @@
-"""Bring the state of a Darts model, or a Lightning checkpoint, from formats 1 to 7 to today's."""
+"""Bring an estimator's state, or a Lightning checkpoint, from formats 1 to 7 to today's."""
 
 import math
 from dataclasses import asdict
@@ -45,6 +45,11 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     checkpoint["state_dict"] = _lifted(options, checkpoint["state_dict"], version)
     checkpoint.pop("loops", None)
     checkpoint.update(epoch=0, global_step=0, callbacks={}, optimizer_states=[], lr_schedulers=[])
+
+
+def upgrade_forecaster(forecaster: Any) -> None:
+    """Without `quantiles` this tag was off, and it would stay off after a new fit."""
+    forecaster.set_tags(**{"capability:pred_int": True})
 
 
 def _form(options: dict[str, Any]) -> dict[str, Any]:

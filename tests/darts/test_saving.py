@@ -22,6 +22,7 @@ from darts.models import NaiveEnsembleModel, NaiveMean
 from darts.models.forecasting.torch_forecasting_model import TorchForecastingModel
 from darts.utils.likelihood_models import QuantileRegression
 from synthetic import assert_same, ts, waves
+from torchmetrics import MeanAbsoluteError
 
 from freeformer_forecast import FreEformerForecaster, FreEformerModel, __version__, version
 from freeformer_forecast.darts import formats, saving
@@ -149,7 +150,7 @@ def test_loading_does_not_read_the_starting_weights(trained, monkeypatch):
 def test_a_file_that_lacks_a_weight_is_refused(trained):
     state = formats.unpack(trained.__getstate__())
     del state["weights"]["network.calibration.widening"]
-    with pytest.raises(ValueError, match="calibration.widening"):
+    with pytest.raises(ValueError, match="widening"):
         FreEformerModel.__new__(FreEformerModel).__setstate__(formats.pack(state))
 
 
@@ -162,6 +163,11 @@ def test_a_clean_save_drops_the_data_and_still_trains():
     assert loaded.predict(6, **options) == original.predict(6, **options)
     assert loaded.fit(ts(waves()), epochs=1, verbose=False).summary().steps
     assert sorted(path.name for path in Path().iterdir()) == ["clean.pt", "clean.pt.ckpt"]
+
+
+def test_metrics_and_numpy_numbers_among_the_options_load_safely():
+    original = quick(torch_metrics=MeanAbsoluteError(), optimizer_kwargs={"lr": np.float64(0.01)})
+    assert saved_and_loaded(original).predict(3) == original.predict(3)
 
 
 def test_a_likelihood_loads_safely_if_python_pickles_enums_by_name(monkeypatch):

@@ -129,6 +129,13 @@ def test_an_old_model_still_samples_from_its_likelihood():
     np.testing.assert_allclose((rolled[:2] <= quantiles[..., 2:]).mean(-1), 0.9, atol=0.03)
 
 
+def test_an_old_model_still_samples_by_dropout_and_matches_columns_by_name():
+    saved = FreEformerModel.load(OLD[-1] / "hedged.pt")
+    assert saved.predict(50, num_samples=5, mc_dropout=True).all_values().std(-1).mean() > 1e-4
+    swapped = saved.predict(50, saved.training_series[["b", "a"]])
+    assert_same(swapped.values()[:, ::-1], saved.predict(50).values())
+
+
 def test_an_old_model_still_explains_its_attention():
     report = FreEformerModel.load(OLD[-1] / "hedged.pt").explain_attention()
     assert {kind for *_, kind in report.matrices} == {"softmax", "learned", "combined"}
@@ -143,6 +150,8 @@ def test_a_new_feature_of_an_old_model_says_to_fit_again():
         model.summary,
         lambda: model.explain_forecast(2),
         lambda: model.predict(2, num_samples=5),
+        lambda: model.predict(2, model.training_series["a"]),
+        lambda: model.lr_find(model.training_series),
         forecaster.summary,
         lambda: forecaster.predict_interval([1, 2]),
     ):

@@ -24,8 +24,8 @@ small = {"d_model": 4, "random_state": 0}
 rng = np.random.default_rng(0)
 y, X = waves(400, "ab"), waves(404, "pf", seed=1, noise=1)
 walk = rng.normal(size=403).cumsum() / 3
-y["a"] += walk[3:] + 2 * X["f"]
-y["b"] += walk[:-3] + X["p"].shift(2).bfill()
+y["a"] += walk[3:] + 2 * X["f"][:400]
+y["b"] += walk[:-3] + X["p"].shift(2).bfill()[:400]
 y.iloc[-3, 0], y.iloc[-20, 1] = np.nan, 1e3
 likelihood = QuantileRegression([0.1, 0.5, 0.9])
 darts = FreEformerModel(48, 2, likelihood=likelihood, work_dir="logs", model_name="saved", **small)
