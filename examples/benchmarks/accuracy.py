@@ -42,7 +42,7 @@ def run(name, data, lookback, horizon, seed, stride, options):
 
 def main():
     parser = protocol.parser(__doc__)
-    parser.add_argument("tasks", nargs="+", help="NAME[:HORIZON][@LOOKBACK]")
+    parser.add_argument("tasks", nargs="+", help="NAME[:HORIZON][@LOOKBACK or @auto]")
     parser.add_argument("--models", nargs="+", default=["freeformer"], choices=MODELS)
     parser.add_argument("--stride", type=int, default=1, help="score every n-th test window")
     parser.add_argument("--options", type=json.loads, default={}, help="model arguments, as JSON")

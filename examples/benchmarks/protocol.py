@@ -65,9 +65,12 @@ def build(name: str, data: Split, lookback: int | None, horizon: int, seed: int,
 
 
 def fit(model, data: Split, *, use_validation: bool = True, end: int | None = None):
-    """Fit on the training part; or, with no validation series, on everything before ``end``."""
+    """Fit on the training part; or, with no validation series, on everything before ``end``.
+
+    A validation series starts a look-back early, so a model that chooses its own gets none.
+    """
     arguments = {"future_covariates": data.known, "verbose": False}
-    if not use_validation:
+    if not use_validation or model.input_chunk_length is None:
         return model.fit(data.series[: end or data.test_start], **arguments)
     validation = data.series[data.train_end - model.input_chunk_length : data.test_start]
     arguments |= {"val_series": validation, "val_future_covariates": data.known}

@@ -53,7 +53,7 @@ def main():
         start = len(y) - task["windows"] * horizon
         data = Split(TimeSeries.from_series(y), None, start, start)
         text = news(pd.read_parquet(args.data / task["text"]), y.index, args.cache)
-        unit = y[:start].diff(task["season"]).abs().mean()
+        unit = float(y[:start].diff(task["season"]).abs().mean())
         for seed, variant in itertools.product(args.seeds, ("none", "text", "shuffled")):
             shuffled = text.sample(frac=1, random_state=seed).set_axis(text.index)
             frame = {"none": None, "text": text, "shuffled": shuffled}[variant]
