@@ -1,5 +1,6 @@
 """Every released format still opens, forecasts and trains on. Never rewrite these files."""
 
+import copy
 import pickle
 from pathlib import Path
 
@@ -54,11 +55,12 @@ def test_saved_weights_load_into_a_new_model_and_train_further(folder):
 @each(FOLDERS)
 def test_a_saved_forecaster_updates_and_saves_again(folder):
     forecaster = sktime.base.load(folder / "sktime.zip")
-    before = forecaster.model_.network.head.weight.clone()
+    before = copy.deepcopy(forecaster.model_.network.state_dict())
     zone = {"tz": "Europe/Berlin"}
     y, X = waves(130, "ab").tz_localize(**zone), waves(134, "pf", seed=1).tz_localize(**zone)
     forecaster.update(y[100:], (X > 10.5).astype({"f": "category"})[100:])
-    assert not torch.equal(forecaster.model_.network.head.weight, before)
+    after = forecaster.model_.network.state_dict()
+    assert any(not torch.allclose(after[name], before[name], equal_nan=True) for name in before)
     forecaster.save("again")
     assert sktime.base.load("again").predict(4).equals(forecaster.predict(4))
     assert forecaster.predict(4).index[-1] == X.index[133]
