@@ -50,6 +50,7 @@ class CarefulForecaster(BaseForecaster):
     model_: FreEformerModel
     _panel: Panel
     _fh: ForecastingHorizon | None
+    _converter_store_y: dict[str, Any]
 
     fit = _all_or_nothing(BaseForecaster.fit)
     fit_predict = _all_or_nothing(BaseForecaster.fit_predict)

@@ -162,7 +162,7 @@ class Panel:
             place(merged, grid, new, timeline, label, columns)
             if key and old is None:
                 require_same_frequency(timeline, new.times, grid, len(instances), label)
-            own = old and old.features
+            own = None if old is None else old.features
             own = union(own, given.get(key, own and shared))
             if len(self.features.columns) and not reaches([common, own], new.times[0]):
                 raise ValueError(
