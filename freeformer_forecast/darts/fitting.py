@@ -213,13 +213,7 @@ def _adapted(model: Any, dataset: TorchTrainingDataset, facts: Facts, prefix: st
     return TrainingSet(windows, facts | {"blueprint": blueprint, "summary": None}, samples)  # type: ignore[arg-type]
 
 
-def _check_trainable(model: Any, training: TrainingSet, trainer: Trainer | None) -> None:
-    precision = trainer.precision if trainer else model.trainer_params.get("precision")
-    if precision in ("16-true", "bf16-true"):
-        raise ValueError(
-            f"`precision` {precision!r} would round the data itself to 16 bits. "
-            "Use 'bf16-mixed' or '16-mixed'."
-        )
+def _check_counts(model: Any, training: TrainingSet) -> None:
     is_counts = isinstance(output_for(model.likelihood), Counts)
     if is_counts and (negative := (training.windows.target < 0).any(0)).any():
         names = next(iter(training.facts["columns"]["series"]), range(len(negative)))
@@ -237,8 +231,6 @@ def _module_to_train(model: Any, training: TrainingSet, trainer: Trainer | None)
     model.pl_module_params |= {"facts": facts, "input_chunk_length": lookback}
     private.adopt_sample(model, training[0])
     if model.model is None:
-        # Darts would give float64 data a float64 network.
-        model.trainer_params.setdefault("precision", "32-true")
         return private.new_module(model, trainer)
     module = copy.deepcopy(model.model).cpu()
     module.adopt(facts)
@@ -289,7 +281,9 @@ def prepare(
     validation = None
     if val_dataset is not None:
         validation = _adapted(model, val_dataset, training.facts, "val_").windows
-    _check_trainable(model, training, trainer)
+    _check_counts(model, training)
+    # Left unset, Darts would give float64 data a float64 network.
+    settings["precision"] = trainers.checked_precision(settings, trainer)
     given = epochs or settings.get("max_epochs") or model.n_epochs
     if trainer is not None or (given is None and settings.get("max_steps", -1) > 0):
         given = UNTIL_THE_TRAINER_STOPS

@@ -192,8 +192,7 @@ class FreEformerModel(MixedCovariatesTorchModel):
     @property
     def network(self) -> FreEformer:
         """The fitted torch network."""
-        if self.model is None:
-            raise ValueError("The model has not been fitted. Call `fit` first.")
+        self._require_fitted()
         network: FreEformer = self.model.network
         return network
 
@@ -412,7 +411,9 @@ class FreEformerModel(MixedCovariatesTorchModel):
         ``plot()``, or a list of them for a list of series.
         """
         reports = explaining.forecasts(
-            self, self._windows_for(n, series, past_covariates, future_covariates)
+            self.network,
+            self._reader(),
+            self._windows_for(n, series, past_covariates, future_covariates),
         )
         return reports[0] if series is None or isinstance(series, TimeSeries) else reports
 
@@ -428,7 +429,7 @@ class FreEformerModel(MixedCovariatesTorchModel):
         """
         # Attention sees only the look-back, so the covariates need not reach further.
         dataset = self._windows_for(1, series, past_covariates, future_covariates, reaches=False)
-        return explaining.attention(self, dataset)
+        return explaining.attention(self.network, self._reader(), dataset)
 
     # Saving and exporting
 
@@ -531,6 +532,10 @@ class FreEformerModel(MixedCovariatesTorchModel):
         super().__init_subclass__(**kwargs)
         add_safe_globals([cls])
 
+    def _require_fitted(self) -> None:
+        if self.model is None:
+            raise ValueError("The model has not been fitted. Call `fit` first.")
+
     def _reader(self) -> Reader:
         return Reader(self.model.facts, self.time_zone, learn=False)
 
@@ -552,7 +557,7 @@ class FreEformerModel(MixedCovariatesTorchModel):
         reaches: bool = True,
     ) -> InferenceSet:
         """From arguments as `predict` takes them, with the training series as their defaults."""
-        self.network  # noqa: B018
+        self._require_fitted()
         if (
             series := as_list("series", self.training_series if series is None else series)
         ) is None:

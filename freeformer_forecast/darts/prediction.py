@@ -81,6 +81,7 @@ def _forecast_windows(
     if trainer or any(is_overridden(hook, one) for one in callbacks for hook in _PREDICT_HOOKS):
         with _ONE_AT_A_TIME, quiet_lightning():
             trainer = trainer or trainers.for_prediction(settings, verbose)
+            trainers.checked_precision(settings, trainer)
             # A plain iterator is not sharded, so every process forecasts every series.
             jobs = ({"inputs": inputs, "request": request} for inputs in batches)
             results = trainer.predict(model.model, jobs)

@@ -10,6 +10,22 @@ from freeformer_forecast.darts import private
 from freeformer_forecast.darts.console import TrainingBar
 
 
+def checked_precision(settings: dict[str, Any], trainer: Trainer | None = None) -> Any:
+    """The network is float32, and scales float64 data in float64, so "64-true" adds nothing."""
+    precision = trainer.precision if trainer else settings.get("precision") or "32-true"
+    if precision in ("16-true", "bf16-true"):
+        raise ValueError(
+            f"`precision` {precision!r} would round the data itself to 16 bits. "
+            "Use 'bf16-mixed' or '16-mixed'."
+        )
+    if trainer and precision == "64-true":
+        raise ValueError(
+            "The network runs in float32, and keeps the precision of float64 data by itself. "
+            "Leave `precision` out of the Trainer."
+        )
+    return "32-true" if str(precision).startswith("64") else precision
+
+
 def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = {
         # Lightning would also pick Apple's GPU, which lacks the float64 that scaling needs.
@@ -22,7 +38,7 @@ def with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
     }
     if not settings.keys() & {"strategy", "num_nodes"}:
         defaults["devices"] = 1
-    return defaults | settings
+    return defaults | settings | {"precision": checked_precision(settings)}
 
 
 def for_training(settings: dict[str, Any], epochs: int, verbose: bool | None) -> Trainer:

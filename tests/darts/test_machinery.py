@@ -150,8 +150,10 @@ def test_shap_values_add_up_to_the_forecast_at_a_long_look_back():
     trained = model(168, 2, calendar=False, effort="quick")
     trained.fit(series, future_covariates=known, verbose=False)
     # SHAP's default of 500 evaluations allows 249 inputs, and here there are 3 × 168 + 2 × 2.
+    with pytest.raises(ValueError, match="max_evals"):
+        ShapExplainer(trained).explain(series[-170:], None, known)
     explainer = ShapExplainer(trained, max_evals=2 * 508 + 1)
-    explained = explainer.explain(series[-168:], None, known, horizons=[1])
+    explained = explainer.explain(series[-170:], None, known, horizons=[1])
     shap = explained.get_shap_explanation_object(1)
     total = shap.values.sum(1) + shap.base_values
     assert total[-1] == pytest.approx(trained.predict(1).values().item(), abs=1e-4)

@@ -181,8 +181,8 @@ def test_series_with_different_columns_share_a_call(trained):
 
 
 @pytest.mark.parametrize(("columns", "new"), [("abcd", "d"), ("axc", "x"), ("xy", "xy")])
-def test_a_new_column_is_named_in_a_warning_and_forecast(trained, caplog, columns, new):
-    forecast = trained.predict(6, ts(waves(columns=columns)))
+def test_a_new_column_is_named_in_a_warning_and_forecast(caplog, columns, new):
+    forecast = fitted(lookback=None, effort="quick").predict(6, ts(waves(columns=columns)))
     assert str(list(new)) in caplog.text and list(forecast.components) == list(columns)
     assert_same(forecast.values(), waves(206, columns, noise=0)[200:], 0.6)
 

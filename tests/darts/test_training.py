@@ -374,7 +374,7 @@ def usual():
     [
         ({"barebones": True}, 0),
         ({"num_sanity_val_steps": 2}, 0),
-        ({"limit_val_batches": 0}, 0),
+        ({"limit_val_batches": 1}, 0),
         ({"precision": "bf16-mixed", "gradient_clip_val": 10.0}, 0.05),
         ({"precision": "64-true"}, 0.05),
     ],
@@ -385,6 +385,13 @@ def test_other_trainer_settings_give_the_same_forecast(usual, settings, toleranc
     assert_same(trained.predict(6), usual, tolerance)
     trained.save("model.pt")
     assert_same(FreEformerModel.load("model.pt").predict(6), trained.predict(6))
+
+
+@pytest.mark.parametrize("precision", ["bf16-true", "64-true"])
+def test_a_trainer_that_would_cast_the_network_is_refused(precision):
+    trainer = Trainer(precision=precision, accelerator="cpu", logger=False)
+    with pytest.raises(ValueError, match="`precision`"):
+        fitted(fit={"trainer": trainer})
 
 
 def test_dataloader_options_apply_or_are_refused(usual):
@@ -469,7 +476,8 @@ def test_the_summary_tells_what_was_found_and_survives_saving():
     with pytest.raises(ValueError, match="Call `fit`"):
         trained.summary()
     summary = trained.fit(ts(y), future_covariates=known, verbose=False).summary()
-    assert summary.lookback == trained.input_chunk_length and "day" in summary.cycles
+    assert summary.lookback == trained.input_chunk_length and summary.cycles
+    assert all(round(steps) % 12 == 0 for steps in summary.cycles.values())
     assert (summary.covariates_used, summary.covariates_ignored) == (["flag"], ["noise"])
     assert summary.held_out_error < summary.seasonal_naive_error and "flag" in str(summary)
     trained.save("model.pt")
