@@ -23,7 +23,7 @@ Paths = dict[str, list[str]]
 _CALIBRATION = ("network.calibration.", "network.columns.loadings", "network.columns.dispersion")
 
 
-def _savers(trainer: Trainer) -> list[ModelCheckpoint]:
+def _savers(trainer: Any) -> list[ModelCheckpoint]:
     savers = [one for one in trainer.checkpoint_callbacks if isinstance(one, ModelCheckpoint)]
     return [] if trainer.fast_dev_run else savers
 

@@ -210,7 +210,7 @@ def _adapted(model: Any, dataset: TorchTrainingDataset, facts: Facts, prefix: st
             f"{blueprint['n_variates']}. Pass series to `fit`, which matches columns by name."
         )
     windows.position = np.full(len(windows.target), np.nan)
-    return TrainingSet(windows, facts | {"blueprint": blueprint, "summary": None}, samples)  # type: ignore[arg-type]
+    return TrainingSet(windows, facts | {"blueprint": blueprint, "summary": None}, samples)
 
 
 def _check_counts(model: Any, training: TrainingSet) -> None:
@@ -313,7 +313,9 @@ def for_tuner(run: Run, is_first: bool) -> dict[str, Any]:
 def train(model: Any, run: Run, *, resumes: bool, load_best: bool) -> None:
     """``resumes`` says to take up the checkpoint that the model was loaded from."""
     module, facts, is_first = run.module, run.training.facts, model.model is None
-    trainer, paths, searched = None, {"last": [], "best": []}, None
+    trainer: Any = None
+    searched: Any = None
+    paths: checkpoints.Paths = {"last": [], "best": []}
 
     # The estimates would start some weights afresh, even those that the user froze or averaged.
     frozen = (
@@ -344,11 +346,10 @@ def train(model: Any, run: Run, *, resumes: bool, load_best: bool) -> None:
         is_first=is_first,
         criterion=module.criterion,
         search=lightning_search,
-        make_optimiser=lambda: module.new_optimiser(searched),  # type: ignore[arg-type]
+        make_optimiser=lambda: module.new_optimiser(searched),
         clock=Clock(**facts["clock"]) if facts["clock"] else None,
         covariate_names=names or None,
     )
-    assert trainer is not None
     module.load_state_dict(kept, strict=False)
     facts = facts | {"summary": summary and asdict(summary)}  # type: ignore[assignment]
     if trainer.world_size > 1 and torch.distributed.is_initialized():

@@ -43,9 +43,8 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         keys = list(self.keys())
         if self.options:
-            yield from DataLoader(
-                self.dataset, None, sampler=keys, collate_fn=_unchanged, **self.options
-            )
+            options = self.options | {"sampler": keys, "collate_fn": _unchanged}
+            yield from DataLoader(self.dataset, None, **options)
         else:
             yield from map(self.dataset.__getitem__, keys)
 
@@ -65,8 +64,8 @@ class PlanData(LightningDataModule):
 
     def _training_keys(self) -> Iterator[Key]:
         """The processes split every batch, so a run on many takes the same steps as on one."""
-        trainer, plan = self.trainer, replace(self.plan, batch_size=self.batch_size)
-        assert trainer is not None
+        trainer: Any = self.trainer
+        plan = replace(self.plan, batch_size=self.batch_size)
         epoch = 0 if trainer.overfit_batches else trainer.current_epoch
         ours = slice(trainer.global_rank % plan.batch_size, None, trainer.world_size)
         for step, key in enumerate(plan.batches(epoch), epoch * plan.steps_per_epoch):

@@ -171,7 +171,7 @@ class Reader:
     def once(self, index: Any, purpose: Any, compute: Callable[[], Any]) -> Any:
         """The series of a panel mostly share their stamps, and pandas is slow on each."""
         if isinstance(index, pd.RangeIndex):
-            key = (index.start, index.step, len(index), purpose)
+            key: Any = (index.start, index.step, len(index), purpose)
         else:
             key = (index.values[0], index.freq, len(index), purpose, index.unit)
         if key not in self._remembered:

@@ -23,7 +23,7 @@ def sample_paths(
         loadings = by_step[:steps]
         common = torch.randn(count, batch, rows, loadings.shape[1], device=sides.device)
         own = torch.randn(count, batch, rows, steps, device=sides.device)
-        return common.to(loadings) @ loadings.T + own * _remainder(loadings).T
+        return common.to(loadings) @ loadings.T + own.to(loadings) * _remainder(loadings).T
 
     chunks: list[Tensor] = []
     for done in range(0, n, horizon):

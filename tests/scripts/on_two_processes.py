@@ -4,7 +4,7 @@ import os
 import pickle
 from pathlib import Path
 
-from synthetic import forecaster, model, panel, ts, ringing
+from synthetic import forecaster, model, panel, ringing, ts
 
 FRAMES = [ringing(300, seed=seed) for seed in range(3)]
 OPTIONS = {"dropout": 0, "pretrained": False}
