@@ -90,13 +90,21 @@ def explained(y, n, *, past=None, future=None, dated=True, **options):
 
 def test_additive_parts_are_the_true_ones_also_past_the_trained_horizon():
     X, truth = known_parts()
-    report, point = explained(noisy(truth.sum(axis=1)), AHEAD, future=X)
+    report, point = explained(noisy(truth.sum(axis=1)), AHEAD, future=X, input_chunk_length=840)
+    usual = truth["warmth"][ROWS - 840 : ROWS].median()
+    truth = truth.assign(level=truth["level"] + usual, warmth=truth["warmth"] - usual)
     parts = report.parts["load"]
     assert list(parts) == [*truth, "noise", "rest"]
     assert_same(report.forecast, point, 1e-9)
-    # The weekend's steps have harmonics that the day shares, so single hours are less exact.
     misses = (parts - truth[ROWS:].assign(noise=0.0, rest=0.0)).abs()
     assert (misses.mean() < 1).all() and (misses.max() < 2.5).all(), misses.describe()
+
+
+def test_without_a_calendar_the_short_cycle_is_still_told_from_the_long_one():
+    truth = known_parts()[1][["level", "day", "week"]]
+    parts = explained(noisy(truth.sum(axis=1)), AHEAD, dated=False, **QUICK)[0].parts["load"]
+    assert_same(parts["24-step cycle"], truth["day"][ROWS:], 2)
+    assert_same(parts["168-step cycle"], truth["week"][ROWS:], 2.5)
 
 
 def test_a_proportional_effect_is_given_in_the_datas_units():

@@ -41,7 +41,9 @@ def silence() -> None:
 def report(rows: list[dict], /, **row) -> None:
     """Print a result as it arrives, and keep it."""
     rows.append(row)
-    cells = (f"{k}={v:.4f}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items())
+    cells = (
+        f"{k}={v:.4f}" if isinstance(v, float | np.floating) else f"{k}={v}" for k, v in row.items()
+    )
     print(*cells, flush=True)
 
 

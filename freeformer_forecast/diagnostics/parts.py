@@ -58,6 +58,10 @@ def explain_forecast(
     point = _array(forecast.point()[0])
     core = {name: _array(part[0]) for name, part in forecast.parts.items()}
     n_past, n_future, _ = network.n_covariates
+    short, long = (f"repeats {period}" for period in network.periods)
+    if long in core:
+        shared = _short_share(network, inputs, core[long])
+        core |= {short: core[short] + shared, long: core[long] - shared}
     cycles = [
         (float(name.split()[1]), part)
         for name, part in core.items()
@@ -96,6 +100,24 @@ def explain_forecast(
     labels = [history.columns.to_flat_index(), pd.Index(list(parts), tupleize_cols=False)]
     columns = pd.MultiIndex.from_product(labels, names=["variate", "part"])
     return ForecastReport(pd.DataFrame(values.reshape(-1, n).T, times, columns), history)
+
+
+def _short_share(network: FreEformer, inputs: Inputs, repeats: Array) -> Array:
+    """Repeating last week also repeats its days. This is the share that the short period has."""
+    lookback, period, n = network.lookback, network.periods[0], repeats.shape[-1]
+    known = inputs.future_covariates
+    window = inputs._replace(
+        future_covariates=None if known is None else known[:, : lookback + 1],
+        position=_positions(network, inputs, n)[:, : lookback + 1],
+    )
+    past, _ = network.exogenous(window, network.columns(inputs.variates)).split(lookback)
+    rest = network.exogenous.removed(past, inputs.past_target.mT)[0]
+    runs = rest[:, lookback % period :].unflatten(-1, (-1, period))
+    swings = (runs - runs.nanmean(-1, keepdim=True)).nanmedian(-2).values
+    profile = _array(swings.nan_to_num())[:, (network.shift + np.arange(n)) % period]
+    weight = (repeats * profile).sum(-1) / np.square(profile).sum(-1).clip(1e-300)
+    shared: Array = weight.clip(0, 1)[:, None] * profile
+    return shared
 
 
 def _past_parts(network: FreEformer, inputs: Inputs, n: int) -> Covariates:
