@@ -305,7 +305,8 @@ def for_tuner(run: Run, is_first: bool) -> dict[str, Any]:
     """What Lightning's tuner needs: the fit up to the start of its search, on whole windows."""
     network = run.module.network
     plan = resolve_fit(network, run.training.windows, run.validation, run.config, seed=0)
-    Estimator(network, plan.covariate_epochs).fit(plan.training, plan.held_out, is_first=is_first)
+    if is_first:
+        Estimator(network, plan.covariate_epochs).fit(plan.training, plan.held_out, is_first=True)
     trainer, data = run._replace(epochs=UNTIL_THE_TRAINER_STOPS).lightning(plan)
     return {"trainer": trainer, "model": run.module, "datamodule": data}
 

@@ -63,10 +63,6 @@ class OldNetwork(FreEformer):
     def with_more_variates(self, count: int) -> None:
         raise too_old("room for new columns")
 
-    @property
-    def exogenous(self) -> None:
-        raise too_old("support for `lr_find` or `scale_batch_size`")
-
     def forward(self, *inputs: Any, **named: Any) -> Tensor:
         parameters = self.decompose(Inputs(*inputs, **named)).parameters.transpose(1, 2)
         return parameters if self.output.n_parameters > 1 else parameters.squeeze(-1)

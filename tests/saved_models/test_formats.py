@@ -138,6 +138,13 @@ def test_an_old_model_still_samples_by_dropout_and_matches_columns_by_name():
     assert_same(swapped.values()[:, ::-1], saved.predict(50).values())
 
 
+def test_a_search_for_the_rate_leaves_an_old_model_as_it_was():
+    saved = FreEformerModel.load(OLD[-1] / "hedged.pt")
+    before = saved.predict(4)
+    assert len(saved.lr_find(saved.training_series, num_training=5).results["loss"]) > 1
+    assert saved.predict(4) == before
+
+
 def test_an_old_model_still_explains_its_attention():
     report = FreEformerModel.load(OLD[-1] / "hedged.pt").explain_attention()
     assert {kind for *_, kind in report.matrices} == {"softmax", "learned", "combined"}
@@ -153,7 +160,6 @@ def test_a_new_feature_of_an_old_model_says_to_fit_again():
         lambda: model.explain_forecast(2),
         lambda: model.predict(2, num_samples=5),
         lambda: model.predict(2, model.training_series["a"]),
-        lambda: model.lr_find(model.training_series),
         forecaster.summary,
         lambda: forecaster.predict_interval([1, 2]),
     ):
