@@ -60,11 +60,12 @@ def test_each_meter_is_forecast_at_its_own_size(run_example):
     assert [value / 10**n for n, value in enumerate(forecasts)] == pytest.approx([520] * 5, rel=0.3)
 
 
-def test_the_totals_interval_holds_a_usual_saturday(run_example):
+def test_the_totals_interval_is_as_wide_as_lasting_weather_makes_it(run_example):
     (interval,) = re.findall(r"interval: \[ *([\d.]+) +([\d.]+)", run_example("intervals"))
     low, high = map(float, interval)
-    usual = 24 * 900 * (5 - 0.8)
-    assert 0.8 * usual < low < usual < high < 1.2 * usual
+    assert (low + high) / 2 == pytest.approx(24 * 900 * (5 - 0.8), rel=0.15)
+    # A day's total has a deviation of about 3,300. Independent steps would give 1,300.
+    assert high - low == pytest.approx(2 * 1.28 * 3_300, rel=0.35)
 
 
 def test_the_ranking_puts_freeformer_well_above_seasonal_naive(run_example):
