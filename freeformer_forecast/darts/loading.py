@@ -43,7 +43,7 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         keys = list(self.keys())
         if self.options:
-            options = self.options | {"sampler": keys, "collate_fn": _unchanged}
+            options: Any = self.options | {"sampler": keys, "collate_fn": _unchanged}
             yield from DataLoader(self.dataset, None, **options)
         else:
             yield from map(self.dataset.__getitem__, keys)

@@ -5,7 +5,7 @@ import scipy.stats
 import torch
 from darts.utils import likelihood_models as likelihoods
 from scipy.signal import lfilter
-from synthetic import assert_same, fitted, model, ts, waves
+from synthetic import assert_same, fitted, model, ringing, ts, waves
 
 from freeformer_forecast import FreEformerModel
 
@@ -147,7 +147,7 @@ def test_negative_binomial_parameters_are_recovered(seed):
 
 
 def test_mc_dropout_changes_a_single_forecast():
-    trained = fitted(pretrained=False, dropout=0.5)
+    trained = fitted(ringing(), pretrained=False, dropout=0.5)
     first, second = (trained.predict(6, mc_dropout=True, random_state=seed) for seed in (0, 1))
     assert first != second and trained.predict(6) == trained.predict(6)
 
