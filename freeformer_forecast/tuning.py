@@ -26,6 +26,10 @@ class Tuning:
     # Calendar and covariates
     max_auto_lookback: int = 2_048
     long_repeats: int = 4
+    harmonics: tuple[int, int] = (6, 2)
+    """Of the shortest cycle, and of the others, where a layer reads the phase."""
+    x_usual: float = 1
+    x_waves: float = 1
     period_evidence: float = 0.35
     """The share by which the variogram must dip for a period to be taken from the data."""
     cycle_shrinkage: float = 1.5
@@ -63,7 +67,7 @@ class Tuning:
     update_gain: float = 0.05
     """On rows that were trained on before, a smaller held-out gain is mostly chance."""
     rate: float = 3e-3
-    pretrained_rate: float = 6e-4
+    pretrained_rate: float = 1e-3
     weight_decay: float = 0.01
     average_share: float = 0.15
     """The weights' EMA spans this share of the steps so far."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from freeformer_forecast.clock import Clock
 from freeformer_forecast.config import MAX_LOOKBACK
+from freeformer_forecast.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,14 @@ class Cycles:
 class Calendar:
     """A cycle's profile has a bin for each step, or 365 if it is very long. They lie end to end."""
 
-    def __init__(self, frequencies: tuple[float, ...]) -> None:
+    def __init__(
+        self, frequencies: tuple[float, ...], harmonics: tuple[int, int] = Tuning.harmonics
+    ) -> None:
         self.periods = tuple(1 / frequency for frequency in frequencies)
         self.sizes = [max(1, round(p)) if p <= MAX_LOOKBACK else 365 for p in self.periods]
-        self.n_waves = 4 * len(self.periods)
+        counts = (harmonics[bool(rank)] for rank in range(len(self.sizes)))
+        self.harmonics = [min(n, size // 2) for n, size in zip(counts, self.sizes, strict=True)]
+        self.n_waves = 2 * sum(self.harmonics)
 
     def _turns(self, position: Tensor) -> list[Tensor]:
         """The share of each cycle that has passed."""
@@ -53,10 +58,11 @@ class Calendar:
         return [(one * size).long() for one, size in turns]
 
     def waves(self, position: Tensor) -> Tensor:
-        """Two harmonics of each cycle: (..., waves), and 0 for NaN."""
-        turns = [position.unsqueeze(-1)[..., :0], *self._turns(position.unsqueeze(-1))]
-        angles = 2 * math.pi * torch.cat(turns, -1).float()
-        angles = torch.cat([angles, 2 * angles], -1)
+        """The cosine and sine of each cycle's harmonics: (..., waves), and 0 for NaN."""
+        turns = [position.unsqueeze(-1)[..., :0].float()]
+        for one, count in zip(self._turns(position.unsqueeze(-1)), self.harmonics, strict=True):
+            turns.append(one.float() * torch.arange(1, count + 1, device=one.device))
+        angles = 2 * math.pi * torch.cat(turns, -1)
         return torch.cat([angles.cos(), angles.sin()], -1).nan_to_num()
 
     def read(self, profiles: Tensor, position: Tensor) -> list[Tensor]:

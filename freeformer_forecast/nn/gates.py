@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from freeformer_forecast.nn.columns import Columns, ColumnTable
 from freeformer_forecast.nn.exogenous import Known
 from freeformer_forecast.nn.features import compress
 from freeformer_forecast.nn.gaps import masked_mean
 from freeformer_forecast.nn.products import Linear, silent
 from freeformer_forecast.nn.scaling import Window
+from freeformer_forecast.tuning import Tuning
 
 
 class Gates(nn.Module):
@@ -15,40 +17,63 @@ class Gates(nn.Module):
 
     shares: Tensor
 
-    def __init__(self, shares: Tensor, width: int, *, covariates: bool, leaders: bool) -> None:
+    def __init__(
+        self,
+        table: ColumnTable,
+        shares: Tensor,
+        n_waves: int,
+        tuning: Tuning,
+        *,
+        covariates: bool,
+        leaders: bool,
+    ) -> None:
         super().__init__()
-        self.has_covariates, self.has_leaders = covariates, leaders
-        n_effects = 2 * covariates + leaders
-        self.n_signs = n_effects * len(shares) + 2 * covariates
+        self.has_covariates, self.has_leaders, self.tuning = covariates, leaders, tuning
+        n_effects = 1 + 2 * covariates + leaders
+        self.n_signs = 3 + (n_effects - 1) * len(shares) + 2 * covariates
+        self.runs = [n_waves, 2 * n_effects * len(shares)]
         self.register_buffer("shares", shares, False)
-        self.weights = silent(Linear(width, 2 * n_effects * len(shares)))
+        self.weights = silent(Linear(tuning.width, sum(self.runs)))
+        # The median and deviation of what the calendar and the covariates leave.
+        table.add("usual_rest", torch.zeros(2, dtype=torch.float64))
 
     def effects(
-        self, window: Window, past: Known, future: Known, announced: Tensor
+        self, window: Window, past: Known, future: Known, announced: Tensor, columns: Columns
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Each effect's moves over the horizon in the window's scale, and features of them."""
-        moves, signs = [], []
+        level = masked_mean(window.values, window.observed)
+        center = (window.center + level * window.scale).nan_to_num()
+        usual, deviation = columns["usual_rest"].to(center).split(1, -1)
+        scores = ((center - usual) / deviation).nan_to_num(1e3).clamp(-1e3, 1e3).float()
+        # Far from its usual level, a series has shifted or is another one, and will not return.
+        nearness = (-(scores / 4).square().square()).exp() * self.tuning.x_usual
+        size = (window.scale / deviation).nan_to_num().clamp(0.01, 100).log().float()
+        moves, signs = [], [nearness * scores, nearness * size, nearness]
         if self.has_covariates:
-            level = masked_mean(window.values, window.observed)
-            center = (window.center + level * window.scale).nan_to_num()
             before, after = (window.scaled(x.shift + center * x.log_factor) for x in (past, future))
-            usual = before.mean(-1, keepdim=True)
-            gain = _own_gain(window, before)
-            moves += [after - usual, gain * (after - before[..., -24:].mean(-1, keepdim=True))]
-            signs += [compress(before[..., -1:] - usual), compress(gain)]
+            mean, gain = before.mean(-1, keepdim=True), _own_gain(window, before)
+            moves += [gain * (after - before[..., -24:].mean(-1, keepdim=True)), after - mean]
+            signs += [compress(before[..., -1:] - mean), compress(gain)]
         if self.has_leaders:
             moves.append(window.scaled(announced))
         means = (self.shares / self.shares.sum(-1, keepdim=True).clamp(min=1)).T
-        return moves, [*signs, *(compress(move @ means.to(move)) for move in moves)]
+        signs += [compress(move @ means.to(move)) for move in moves]
+        back = nearness * window.scaled(usual - center)
+        return [*moves, back.expand(-1, -1, len(means))], signs
 
-    def forward(self, hidden: Tensor, moves: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """What to add to the forecast, and the log of a factor on its spread."""
-        at_knots = self.weights(hidden).float().unflatten(-1, (-1, len(self.shares)))
+    def forward(self, hidden: Tensor, moves: list[Tensor], waves: Tensor) -> tuple[Tensor, Tensor]:
+        """What to add to the forecast, and the log of a factor on its spread.
+
+        ``waves`` (batch, 1 + steps, waves) are the calendar's, from the window's last step on.
+        """
+        amplitudes, at_knots = self.weights(hidden).float().split(self.runs, -1)
+        at_knots = at_knots.unflatten(-1, (-1, len(self.shares)))
         gains, widths = (at_knots @ self.shares.float()).chunk(2, -2)
         effects = torch.stack(moves, -2)
         # A gate multiplies a whole effect, so it has to move slowly.
-        own = moves[1] / 2 if self.has_covariates else 0
-        return (gains * effects).sum(-2) / 8 + own, (widths * effects.tanh()).sum(-2) / 2
+        total = (gains * effects).sum(-2) / 8 + (moves[0] / 2 if self.has_covariates else 0)
+        total = total + amplitudes @ (waves[:, 1:] - waves[:, :1]).mT / 8 * self.tuning.x_waves
+        return total, (widths * effects.tanh()).sum(-2) / 2
 
 
 class NoGates(nn.Module):
@@ -57,7 +82,7 @@ class NoGates(nn.Module):
     def effects(self, *_: object) -> tuple[list[Tensor], list[Tensor]]:
         return [], []
 
-    def forward(self, hidden: Tensor, moves: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, hidden: Tensor, *_: object) -> tuple[Tensor, Tensor]:
         zeros = torch.zeros_like(hidden[..., :1], dtype=torch.float32)
         return zeros, zeros
 

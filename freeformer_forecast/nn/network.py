@@ -113,7 +113,7 @@ class FreEformer(nn.Module):
         self.n_covariates = (n_past_covariates, n_future_covariates, n_static_covariates)
         self.periods = (*(period for period in periods if 1 < period <= lookback), 1, 1)[:2]
         self.cycles, self.learn_gaps, self.output = cycles, learn_gaps, output or Output()
-        self.calendar = Calendar(cycles.frequencies if cycles else ())
+        self.calendar = Calendar(cycles.frequencies if cycles else (), tuning.harmonics)
         steps = output_chunk_shift + torch.arange(1, self.horizon + 1)
         self.register_buffer("steps", steps, False)
         self.register_buffer("shares", interpolation(steps, tuning.knots), False)
@@ -137,10 +137,9 @@ class FreEformer(nn.Module):
         self.mixer = SpectralMixer(n_variates, span, width, config)
         self.dropout = Dropout(dropout * additions)
         self.gates: Gates | NoGates = NoGates()
-        if additions and (is_led or n_future_covariates):
-            self.gates = Gates(
-                self.shares, width, covariates=n_future_covariates > 0, leaders=is_led
-            )
+        if additions:
+            has = {"covariates": n_future_covariates > 0, "leaders": is_led}
+            self.gates = Gates(table, self.shares, self.calendar.n_waves, tuning, **has)
         table.add("embedding", torch.zeros(tuning.embedding_width * additions), trained=additions)
         n_others = tuning.embedding_width * additions + self.gates.n_signs
         self.context = Context(
@@ -203,14 +202,15 @@ class FreEformer(nn.Module):
 
         # The spectral Transformer and the window's description meet in one hidden vector.
         tokens, announced = self.leaders(window, covariates, columns)
-        moves, signs = self.gates.effects(window, past, future, announced)
+        moves, signs = self.gates.effects(window, past, future, announced, columns)
         calendar = past.calendar(self.describe.span), future.calendar(self.horizon)
         found = self.describe(window, *map(window.scaled, calendar))
+        waves = self.calendar.waves(inputs.position[:, self.lookback - 1 :])
         context = self.context(window, inputs, covariates, columns, signs)
         hidden = self.trunk(found, self.dropout(context + self.mixer(window.values, tokens)))
 
         decoded = self.head.decode(hidden, found, self.shares, self.steps)
-        gated, log_width = self.gates(hidden, moves)
+        gated, log_width = self.gates(hidden, moves, waves)
         parts = decoded.parts(window, self.periods) | {
             "leaders": announced,
             "gates": gated * window.scale,

@@ -12,6 +12,7 @@ from freeformer_forecast.training.windows import Array, Windows
 from freeformer_forecast.tuning import Tuning
 
 FOLDS = 6
+STRETCHES = 12
 HUBER_STEPS = 4
 
 
@@ -67,12 +68,12 @@ def _shares(spectra: Array, tuning: Tuning) -> Array:
     """How much to keep of each harmonic, from its values (stretches of time, harmonics, columns)."""
     count = len(spectra)
     noise = spectra.var(0, ddof=1) / count
-    noise = np.maximum(noise, uniform_filter1d(noise, 2 * FOLDS // count + 1, 0))
+    noise = np.maximum(noise, uniform_filter1d(noise, 2 * (STRETCHES // count) - 1, 0))
     ratios = np.minimum(np.abs(spectra.mean(0)) ** 2 / noise.clip(1e-300), 1e6)
     pooled = np.expm1(np.log1p(ratios).mean(1, keepdims=True))
-    # The largest of many noisy ratios is high by chance, the more so with few stretches.
-    by_chance = np.log(2 * len(pooled)) * FOLDS / count / 2
-    if pooled.max() < tuning.significance * by_chance and np.log1p(pooled).mean() < 1:
+    # The largest of many ratios is high by chance, and less so the more columns agree on it.
+    by_chance = np.log1p(tuning.significance + np.log(len(pooled))) / ratios.shape[1] ** 0.15
+    if np.log1p(pooled).max() < by_chance and np.log1p(pooled).mean() < 1:
         return 0 * ratios
     # James-Stein shrinkage. A column's own evidence is noisy, so the others' counts too.
     return 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)
@@ -112,7 +113,7 @@ def fit_profiles(
     for period, size, bins in zip(
         calendar.periods[:n_cycles], calendar.sizes, all_bins, strict=False
     ):
-        if (count := min(FOLDS, int(span / period + 0.1))) > 1:
+        if (count := min(STRETCHES, int(span / period + 0.1))) > 1:
             swings = values - total - moving_mean(values - total, windows, round(period))
             means, clipped = _huber_means(swings, bins, size)
 

@@ -9,7 +9,7 @@ import torch
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.training import effects
-from freeformer_forecast.training.cycles import fit_profiles
+from freeformer_forecast.training.cycles import column_quantiles, fit_profiles
 from freeformer_forecast.training.held_out import held_out_loss
 from freeformer_forecast.training.leaders import fit_leaders
 from freeformer_forecast.training.sizes import fit_sizes, standardise_by, store
@@ -78,12 +78,16 @@ class Estimator:
         """Leave out the longest cycles while the held-out forecasts gain by it."""
         network, profiles = self.network, self.network.columns["profiles"]
         sample = held_out.subset(slice(None, None, 2))
-        lowest = held_out_loss(network, sample, None) if self.n_cycles else 0
-        while self.n_cycles:
+        # A single series' shortest cycle has many repeats, and training learns how far to trust it.
+        least = int(len(held_out.tables) == 1)
+        lowest = held_out_loss(network, sample, None) if self.n_cycles > least else 0
+        while self.n_cycles > least:
             kept, first = profiles.clone(), sum(network.calendar.sizes[: self.n_cycles - 1])
             profiles[:, first:] = 0
             if not profiles.equal(kept):
-                if (loss := held_out_loss(network, sample, None)) >= lowest:
+                if (loss := held_out_loss(network, sample, None)) >= lowest * (
+                    1 - network.tuning.x_drop
+                ):
                     profiles.copy_(kept)
                     break
                 lowest = loss
@@ -98,7 +102,8 @@ class Estimator:
             factor = np.exp(windows.effects * is_proportional)
             rest = rest / np.where(factor > network.tuning.least_factor, factor, np.nan)
             rest = rest - windows.effects * ~is_proportional * sizes
-        rest = rest - pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
+        levels = pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
+        rest = rest - levels
         cycles = fit_profiles(
             network.calendar, windows, rest / sizes, network.tuning, self.n_cycles
         )
@@ -107,6 +112,11 @@ class Estimator:
             # A profile that has seen a window's targets would be trusted too much.
             windows.profiles = cycles.cross_fitted.transpose(0, 2, 1), cycles.folds
         self.rest = rest - np.nan_to_num(cycles.by_row * sizes)
+        if network.config.additions:
+            low, middle, high = column_quantiles(self.rest + levels, [0.05, 0.5, 0.95])
+            # Series of different size have no usual level in common.
+            deviation = (high - low) / 3 * (sizes == 1).all(0)
+            store(table["usual_rest"], np.stack([middle, deviation], -1), present)
 
     def _fit_leaders(self, windows: Windows) -> None:
         if isinstance(self.network.leaders, Leaders):

@@ -17,7 +17,7 @@ from freeformer_forecast.training.windows import Array, Windows
 
 MAX_ROWS = 2**14
 MAX_MULTIPLICATIONS = 2**37
-COLUMNS_PER_BLOCK = 512
+CELLS_PER_BLOCK = 2**20
 
 
 def _whitened(values: Array, windows: Windows, lookback: int, order: int) -> tuple[Tensor, ...]:
@@ -53,8 +53,31 @@ def _strongest(
         best = products.scatter_(1, own.unsqueeze(1), 0).topk(min(count, sources.shape[1]))
         scores.append(best.values)
         places.append(best.indices * max_lag + lag - 1)
-    chosen = torch.cat(places, 1).gather(1, torch.cat(scores, 1).topk(min(count, max_lag)).indices)
+    chosen = torch.cat(places, 1).gather(
+        1, torch.cat(scores, 1).topk(min(count, sum(s.shape[1] for s in scores))).indices
+    )
     return chosen // max_lag, chosen % max_lag + 1
+
+
+def _pursue(terms: Tensor, targets: Tensor, least_t: float, count: int) -> tuple[Tensor, Tensor]:
+    """Pick from (followers, candidates, rows) one at a time, so that twins fill one slot.
+
+    Returns the picks and their weights, which are 0 where a pick is not significant.
+    """
+    chosen, picks, misses = terms[:, :0], [], targets.unsqueeze(1)
+    for _ in range(count):
+        # A robust t-value, since calm and wild spells come to all columns at once.
+        t_values = (terms @ misses.mT).abs() / (terms.square() @ misses.square().mT).sqrt().clamp(
+            min=1e-3
+        )
+        best, pick = t_values.max(1, keepdim=True)
+        picks.append(pick[:, 0])
+        term = terms.gather(1, pick.expand(-1, -1, terms.shape[-1])) * (best > least_t)
+        chosen = torch.cat([chosen, term], 1)
+        gram = chosen @ chosen.mT + torch.eye(len(picks), dtype=terms.dtype)
+        weights = torch.linalg.solve(gram, chosen @ targets.unsqueeze(-1))
+        misses = targets.unsqueeze(1) - weights.mT @ chosen
+    return torch.cat(picks, 1), weights[..., 0]
 
 
 def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
@@ -66,7 +89,7 @@ def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
         rest = np.concatenate(
             [np.where(np.isnan(rest).all(1, keepdims=True), np.nan, scores), rest], 1
         )
-    first, n_variates = leaders.n_covariates, windows.n_variates
+    first, n_variates, period = leaders.n_covariates, windows.n_variates, network.periods[0]
     surprises, sizes, filters = _whitened(rest, windows, network.lookback, tuning.whitening_order)
     leaders.covariate_filters.copy_(filters[:first])
     n_sources = surprises.shape[1] if network.is_linked else first
@@ -81,22 +104,23 @@ def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
     sources = F.pad(surprises[:, :n_sources], (0, 1))
     padded = F.pad(sources.T, (max_lag, 0)).unfold(1, len(sources), 1)
     present = torch.from_numpy(~np.isnan(rest[:, first:]).all(0))
-    for block in torch.arange(n_variates)[present].split(COLUMNS_PER_BLOCK):
+    for block in torch.arange(n_variates)[present].split(CELLS_PER_BLOCK // len(sources) + 1):
         followers = surprises[:, first + block]
+        if period > 1:
+            # What a variate's own last period tells is no news from a leader.
+            earlier = F.pad(followers, (0, 0, period, 0))[:-period]
+            followers = followers - earlier * (earlier * followers).sum(0) / earlier.square().sum(
+                0
+            ).clamp(min=1)
         own = (first + block).clamp(max=n_sources)
-        found, lags = _strongest(followers, sources, max_lag, own, tuning.n_leaders)
-        terms, targets = padded[found, max_lag - lags], followers.T.unsqueeze(-1)
+        found, lags = _strongest(followers, sources, max_lag, own, 3 * tuning.n_leaders)
         # The best of many chance correlations has a t-value of about this root.
         least_t = (2 * np.log(n_sources * max_lag)) ** 0.5 + tuning.significance / 3
-        kept = torch.ones_like(found, dtype=torch.bool)
-        products = terms * targets.mT
-        # A robust t-value, since calm and wild spells come to all columns at once.
-        t_values = products.sum(-1) / products.square().sum(-1).sqrt().clamp(min=1e-9)
-        kept &= t_values.abs() > least_t
-        terms = terms * kept.unsqueeze(-1)
-        gram = terms @ terms.mT + least_t**2 * torch.eye(found.shape[1])
-        weights = torch.linalg.solve(gram, terms @ targets)[..., 0]
-        shares = (products.mean(-1) * kept).square()
+        picks, weights = _pursue(
+            padded[found, max_lag - lags], followers.T, least_t, tuning.n_leaders
+        )
+        found, lags, kept = found.gather(1, picks), lags.gather(1, picks), weights != 0
+        shares = weights.square()
         gains = weights * sizes[first + block, None] / sizes[found.clamp(max=len(sizes) - 1)]
         for name, values in (
             ("leaders", (found + 1) * kept),

@@ -116,6 +116,11 @@ def _hold_out(windows: Windows, share: float) -> tuple[Windows, Windows] | None:
     """The windows before and among each series' newest rows, which share no target value."""
     rows, shape = windows.ends - windows.firsts, windows.shape
     held = np.minimum(np.maximum(share * rows, shape.shift + shape.horizon), rows / 3).astype(int)
+    if len(rows) >= 8:
+        # A short series would have little left to teach, so only every fourth is held out.
+        held *= (held >= shape.shift + shape.horizon) & (rows > 3 * shape.horizon) | (
+            np.arange(len(rows)) % 4 == 0
+        )
     # Rows that an earlier fit has not seen are the ones to judge by, if there are enough.
     unseen = rows - np.array([table.seen for table in windows.tables])
     limits = windows.ends - np.where(unseen >= 2 * shape.horizon, np.minimum(held, unseen), held)
