@@ -57,26 +57,30 @@ class Tuning:
     # Training
     hold_out_share: float = 0.15
     batch_tokens: int = 256
-    held_out_tokens: int = 3_072
-    epoch_scale: float = 0.8
-    """An epoch has this many steps times the cube root of the training tokens."""
-    epochs: int = 10
+    held_out_tokens: int = 2_048
+    epoch_scale: float = 2.2
+    """An epoch has this many steps times the fourth root of the training tokens."""
+    epochs: int = 8
     thorough_factor: int = 8
-    patience: int = 3
+    patience: int = 2
     least_gain: float = 0.002
+    chance_gain: float = 0.15
+    """The held-out gain that chance gives on one independent forecast. It falls by the root."""
     update_gain: float = 0.05
     """On rows that were trained on before, a smaller held-out gain is mostly chance."""
-    rate: float = 3e-3
+    rate: float = 4e-3
     pretrained_rate: float = 1e-3
     weight_decay: float = 0.01
     average_share: float = 0.15
     """The weights' EMA spans this share of the steps so far."""
+    shift_share: float = 0.04
+    """The share of training windows that get a lasting level shift."""
     refit_share: float = 0.25
 
     # Uncertainty
     prior_evidence: float = 4.0
     """How many independent held-out forecasts the uncalibrated network counts for."""
-    prior_correlation: float = 0.3
+    prior_correlation: float = 0.4
     prior_growth: float = 0.3
     """Past the horizon, errors grow by this power of the step until the data says otherwise."""
     copula_rank: int = 8

@@ -128,7 +128,8 @@ class Generator:
         size = self.log_uniform(0.02, 0.4)
         spans = (0.02, 0.3), (0.3, 4), (4, 100)
         strays = [
-            size * self.log_uniform(0.2, 1.5)
+            size
+            * self.log_uniform(0.2, 1.5)
             * self.wander(self.short * self.log_uniform(*span), self.shocks())
             for span in spans
         ]
@@ -137,7 +138,9 @@ class Generator:
         level = (base + routine * np.exp(strays.clip(-3, 3) * self.uniform(0, 1))) * np.exp(
             strays.clip(-3, 3) * self.uniform(0, 1)
         )
-        return level + size * self.log_uniform(0.05, 1) * level ** self.uniform(0.5, 1) * self.normal()
+        return (
+            level + size * self.log_uniform(0.05, 1) * level ** self.uniform(0.5, 1) * self.normal()
+        )
 
     def draw(self):
         if self.short > 1 and self.rng.random() < (0.5 if self.short not in (4, 12, 52) else 0.1):

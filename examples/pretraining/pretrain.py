@@ -24,7 +24,7 @@ TUNING = Tuning()
 KINDS = [
     ((1, 1), 12, 3),
     ((1, 1), 200, 3),
-    ((4, 1), 12, 2),
+    ((4, 1), 12, 2.5),
     ((12, 1), 24, 4),
     ((52, 1), 26, 3),
     ((7, 1), 60, 2),
@@ -55,15 +55,22 @@ def draw_windows(rng):
     odds = np.array([kind[2] for kind in KINDS])
     periods, horizon, _ = KINDS[rng.choice(len(KINDS), p=odds / odds.sum())]
     horizon = 768 if rng.random() < 0.03 else int(horizon * rng.uniform(0.4, 1))
-    lookback = min(max((TUNING.long_repeats if periods[1] > 1 else TUNING.repeats) * max(periods), 128), 2_048)
+    lookback = min(
+        max((TUNING.long_repeats if periods[1] > 1 else TUNING.repeats) * max(periods), 128), 2_048
+    )
     if rng.random() < 0.35:
-        lookback = int(lookback * np.exp(rng.uniform(np.log(0.06), 0)))
+        lookback = int(lookback * np.exp(rng.uniform(np.log(6 / lookback), 0) / rng.choice([1, 2])))
     room = max(2 * horizon, lookback // 2)
-    cycles = [period for period in periods if period > 1] if rng.random() < 0.6 else []
+    cycles = [period for period in periods if period > 1] if rng.random() < 0.5 else []
     known = max(lookback, min(int(max(cycles, default=0) * rng.uniform(3, 14)), 4_000))
     generator = Generator(rng, SERIES, known + room + horizon, periods)
     values = np.where(generator.gaps(), np.nan, generator.draw())
     calendar = fitted_calendar(values, known, cycles)
+    # A calendar may have changed in size since, or be a panel's that does not suit this series.
+    others = np.roll(calendar / calendar.std(1, keepdims=True).clip(1e-9), 1, 0)
+    others *= calendar.std(1, keepdims=True)
+    calendar = calendar * np.exp(generator.chance(0.3) * generator.uniform(-0.7, 0.7))
+    calendar += generator.chance(0.15) * generator.uniform(0, 0.7) * (others - calendar)
     values = values - calendar
     rows = np.arange(SERIES).repeat(ORIGINS)[:, None]
     ends = known + rng.integers(room, size=rows.shape)
@@ -73,7 +80,9 @@ def draw_windows(rng):
     past[is_cut & (np.arange(lookback, 0, -1) > lengths)] = np.nan
 
     steps = np.sort(np.ceil(horizon * rng.random(STEPS) ** 1.5)).astype(int)
-    window = RobustNorm(tuple(p if p <= lookback else 1 for p in periods), TUNING)(torch.tensor(past))
+    window = RobustNorm(tuple(p if p <= lookback else 1 for p in periods), TUNING)(
+        torch.tensor(past)
+    )
     span = min(lookback, max(TUNING.spans[-1], periods[0] if periods[0] <= lookback else 1))
     before, ahead = (
         (torch.tensor(calendar[rows, ends + offsets]) / window.scale).float().clamp(-1e3, 1e3)

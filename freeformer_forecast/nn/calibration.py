@@ -12,7 +12,7 @@ class Calibration(nn.Module):
     """`training.calibration` fills it in."""
 
     widening: Tensor
-    """(2, steps): factors on the spread below and above the median."""
+    """For each step, a factor on the spread."""
     growth: Tensor
     """The log of the error at 1, 2, 4... times the horizon, over that at the horizon."""
     step_loadings: Tensor
@@ -22,7 +22,7 @@ class Calibration(nn.Module):
 
     def __init__(self, table: ColumnTable, horizon: int, tuning: Tuning) -> None:
         super().__init__()
-        self.register_buffer("widening", torch.ones(2, horizon))
+        self.register_buffer("widening", torch.ones(horizon))
         self.register_buffer("growth", torch.arange(21) * np.log(2) * tuning.prior_growth)
         loadings = torch.zeros(horizon, tuning.copula_rank)
         loadings[:, 0] = tuning.prior_correlation**0.5

@@ -56,11 +56,10 @@ class Context(nn.Module):
         if inputs.static_covariates is not None:
             features.append(self.static(inputs.static_covariates).nan_to_num())
         if past is not None:
-            past = past[..., -self.spans[-1] :]
             past = fill_gaps(past, ~past.isnan())
             # Relative to the look-back, since a drifting level would only tell the date.
             moves = [past[..., -span:].mean(-1) - past.mean(-1) for span in (1, self.spans[2])]
-            features += [move.unsqueeze(1) / past.shape[1] ** 0.5 for move in moves]
+            features += [move.unsqueeze(1) for move in moves]
         if self.gap_steps:
             features.append(1 - window.observed[..., -self.gap_steps :])
         like, (batch, variates, _) = columns["embedding"], window.values.shape

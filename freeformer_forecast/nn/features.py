@@ -58,11 +58,16 @@ class Describer(nn.Module):
         spans = torch.tensor([*tuning.spans, lookback])
         self.register_buffer("blocks", (ages[:, None] <= spans).float(), False)
         self.register_buffer("steps", steps, False)
+        example = self._season(Window(*torch.ones(4, 1, 2, dtype=torch.float32)), 2)
+        self.season_shapes = [part.shape[1:] for part in example]
 
     def forward(self, window: Window, before: Tensor, ahead: Tensor) -> Description:
         """``before`` and ``ahead`` are the calendar that has left the window, in its scale."""
         trend = self._trend(window.values, window.observed)
-        short, long = (self._season(window, period) for period in self.periods)
+        short, long = (
+            self._season(window, period) if period > 1 else self._no_season(window)
+            for period in self.periods
+        )
         features, levels, slopes = (
             torch.cat([part[field] for part in (trend, short, long)], -1) for field in range(3)
         )
@@ -134,13 +139,17 @@ class Describer(nn.Module):
         varies = (high > low).to(values.dtype)
         return torch.cat(features, -1), torch.cat([means, low, noise, varies], -1), slopes
 
+    def _no_season(self, window: Window) -> _Season:
+        zero, rows = window.values.new_zeros(()), window.values.shape[:-1]
+        return _Season(*(zero.expand(*rows, *shape) for shape in self.season_shapes))
+
     def _season(self, window: Window, period: int) -> _Season:
-        """What the last repeats of a period say. It is all zero for an absent one."""
+        """What the last repeats of a period say."""
         count = min(self.tuning.repeats, window.values.shape[-1] // period)
         # Repeats first, since torch reduces that axis fastest. Three are needed for a median.
         values, mask = (
             last_steps(part, max(count, 3) * period).unflatten(-1, (-1, period)).movedim(-2, 0)
-            for part in (window.values, window.observed * (period > 1))
+            for part in (window.values, window.observed)
         )
         means = masked_mean(values, mask)
         swings = (values - means) * mask

@@ -20,6 +20,8 @@ class Leaders(nn.Module):
     """
 
     covariate_filters: Tensor
+    is_leading: Tensor
+    """(past covariates, 1): whether each leads any variate."""
     steps: Tensor
 
     def __init__(
@@ -37,6 +39,7 @@ class Leaders(nn.Module):
         self.n_covariates, self.max_lag = n_covariates, min(tuning.max_lag, lookback)
         self.register_buffer("steps", steps, False)
         self.register_buffer("covariate_filters", torch.zeros(n_covariates, tuning.whitening_order))
+        self.register_buffer("is_leading", torch.ones(n_covariates, 1, dtype=torch.bool))
         table.add("leaders", torch.zeros(tuning.n_leaders, dtype=torch.int64))
         table.add("lags", torch.zeros(tuning.n_leaders, dtype=torch.int64))
         table.add("leader_gains", torch.zeros(tuning.n_leaders, dtype=torch.float64))

@@ -191,9 +191,7 @@ class FreEformer(nn.Module):
         """The forecast as named parts, with its distribution."""
         inputs = self._checked(inputs)
         columns = self.columns(inputs.variates)
-        covariates = (
-            None if inputs.past_covariates is None else self.past(inputs.past_covariates).mT
-        )
+        covariates = self._past_scores(inputs)
 
         # What is known ahead leaves the window, which then loses its level and scale.
         past, future = self.exogenous(inputs, columns).split(self.lookback)
@@ -225,6 +223,13 @@ class FreEformer(nn.Module):
             columns["dispersion"],
             self.config.point == "mean",
         )
+
+    def _past_scores(self, inputs: Inputs) -> Tensor | None:
+        """(batch, columns, recent steps). A covariate that leads nothing would only add noise."""
+        if inputs.past_covariates is None or not isinstance(self.leaders, Leaders):
+            return None
+        scores = self.past(inputs.past_covariates[:, -self.tuning.spans[-1] :]).mT
+        return scores * self.leaders.is_leading
 
     def _checked(self, inputs: Inputs) -> Inputs:
         """With a float target, and a position for each step."""

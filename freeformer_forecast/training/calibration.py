@@ -14,14 +14,6 @@ RANK = 1
 MAX_ROWS = 2**13
 
 
-def _evidence(windows: Windows) -> float:
-    """Roughly how many independent forecasts the windows hold, given that series move together."""
-    firsts = np.flatnonzero(np.diff(windows.owners, prepend=-1))
-    spans = np.maximum.reduceat(windows.origins, firsts) - windows.origins[firsts] + 1
-    stretches = (spans / windows.shape.horizon**0.5).mean()
-    return float(stretches * (len(firsts) * windows.n_variates) ** 0.75)
-
-
 def _widening(ratios: Tensor, level: float, network: FreEformer, evidence: float) -> Tensor:
     """For each step, the log of the factor that leaves ``level`` of the errors beyond one side."""
 
@@ -46,7 +38,6 @@ def _loadings(scores: Tensor, rank: int) -> Tensor:
 
     Components that noise of this size would give (Marchenko and Pastur) are left out.
     """
-    scores = scores - scores.mean(0) * 0
     scores = scores / scores.square().sum(0).sqrt().clamp(min=1e-9)
     count = min(rank, *scores.shape)
     _, values, vectors = torch.svd_lowrank(scores, min(count + 4, *scores.shape), niter=4)
@@ -86,16 +77,22 @@ def calibrate(
 ) -> None:
     """Move the calibration toward what ``held_out`` shows, in proportion to the evidence."""
     calibration, table, tuning = network.calibration, network.columns, network.tuning
-    evidence = _evidence(windows)
+    evidence = windows.evidence()
     earlier = min(float(calibration.evidence), 10 * tuning.prior_evidence)
     share = evidence / (evidence + earlier + tuning.prior_evidence * network.config.additions)
+    # A total over the horizon is one forecast, where its steps were several.
+    by_total = evidence / (evidence + earlier + tuning.prior_evidence * network.horizon**0.5)
     calibration.evidence.add_(evidence)
     errors = held_out.target - held_out.median
     ratios = [errors / held_out.offsets[..., rank] for rank in (RANK, -1 - RANK)]
     # A value on a bound, or a constant, says nothing about the spread.
-    for side, ratio in zip(calibration.widening, ratios, strict=True):
-        ratio = ratio.where(ratio.isfinite(), torch.nan)
-        side.mul_((share * _widening(ratio, tuning.levels[RANK], network, evidence)).exp().to(side))
+    finite = (ratio.where(ratio.isfinite(), torch.nan) for ratio in ratios)
+    logs = torch.stack([_widening(one, tuning.levels[RANK], network, evidence) for one in finite])
+    # A spell that was high or low throughout shows how far off one can be, not on which side.
+    logs = logs.exp().mean(0).log()
+    # A calm spell proves less than a wild one, so a spread that was learned narrows only half-way.
+    logs = logs.where(logs > 0, logs / (1 + network.config.additions))
+    calibration.widening.mul_((share * logs).exp().to(calibration.widening))
 
     # Normal scores, by rank among each column's standardised errors.
     standard = ratios[1].where(errors > 0, -ratios[0]).transpose(0, 1).flatten(1)
@@ -111,9 +108,10 @@ def calibrate(
         torch.manual_seed(0)
         by_step = scores.flatten(0, 1)
         by_step = by_step[:: len(by_step) // MAX_ROWS + 1]
-        by_step = by_step / by_step.square().sum(0).sqrt().clamp(min=1e-9)
         old = calibration.step_loadings.cpu().float()
-        calibration.step_loadings.copy_(_blend(old, _loadings(by_step, tuning.copula_rank), share))
+        calibration.step_loadings.copy_(
+            _blend(old, _loadings(by_step, tuning.copula_rank), by_total)
+        )
         by_column = scores.flatten(1).T
         by_column = by_column[:: len(by_column) // MAX_ROWS + 1]
         found = _loadings(by_column, tuning.copula_rank)

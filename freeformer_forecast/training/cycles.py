@@ -64,19 +64,25 @@ def _huber_means(values: Array, bins: Array, size: int) -> tuple[Array, Array]:
     return means, clipped
 
 
-def _shares(spectra: Array, tuning: Tuning) -> Array:
-    """How much to keep of each harmonic, from its values (stretches of time, harmonics, columns)."""
+def _shares(spectra: Array, tuning: Tuning) -> tuple[Array, bool]:
+    """How much to keep of each harmonic, and whether any stands out from noise.
+
+    ``spectra`` is (stretches of time, harmonics from the first, columns).
+    """
     count = len(spectra)
     noise = spectra.var(0, ddof=1) / count
-    noise = np.maximum(noise, uniform_filter1d(noise, 2 * (STRETCHES // count) - 1, 0))
+    # Few stretches tell the noise poorly, so its neighbours count too: as white, or as a walk's.
+    reach, redness = 2 * (STRETCHES // count) - 1, np.arange(1.0, len(noise) + 1)[:, None] ** 2
+    smooth = [uniform_filter1d(noise * tilt, reach, 0) / tilt for tilt in (1, redness)]
+    noise = np.maximum.reduce([noise, *smooth])
     ratios = np.minimum(np.abs(spectra.mean(0)) ** 2 / noise.clip(1e-300), 1e6)
     pooled = np.expm1(np.log1p(ratios).mean(1, keepdims=True))
     # The largest of many ratios is high by chance, and less so the more columns agree on it.
-    by_chance = np.log1p(tuning.significance + np.log(len(pooled))) / ratios.shape[1] ** 0.15
-    if np.log1p(pooled).max() < by_chance and np.log1p(pooled).mean() < 1:
-        return 0 * ratios
+    by_chance = np.log1p(tuning.significance + 2 * np.log(len(pooled))) / ratios.shape[1] ** 0.25
+    stands_out = np.log1p(pooled).max() > by_chance or np.log1p(pooled).mean() > 1
     # James-Stein shrinkage. A column's own evidence is noisy, so the others' counts too.
-    return 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)
+    shares = 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)
+    return np.pad(shares, ((1, 0), (0, 0))), bool(stands_out)
 
 
 class Profiles(NamedTuple):
@@ -88,6 +94,8 @@ class Profiles(NamedTuple):
     """(folds, bins, columns): each without the rows of one fold."""
     folds: Array
     """(rows,)."""
+    evident: list[float]
+    """The periods that stand out from noise."""
 
     def at(self, calendar: Calendar, position: Array) -> Array:
         """The sum of the cycles at other positions: (..., columns)."""
@@ -105,10 +113,11 @@ def fit_profiles(
     total, position, first = np.zeros(values.shape), windows.position, 0
     known = [] if position is None else position[~np.isnan(values).all(1) & ~np.isnan(position)]
     if not (len(known) and calendar.periods):
-        return Profiles(profiles[0], total, profiles[1:], np.zeros(len(values), int))
+        return Profiles(profiles[0], total, profiles[1:], np.zeros(len(values), int), [])
     span = np.ptp(known) + 1
     times = np.nan_to_num((position - np.min(known)) / span).clip(0, 1 - 1e-9)
     values, folds = tamed(values), (times * FOLDS).astype(int)
+    evident: list[float] = []
     all_bins = map(torch.Tensor.numpy, calendar.bins(torch.tensor(position)))
     for period, size, bins in zip(
         calendar.periods[:n_cycles], calendar.sizes, all_bins, strict=False
@@ -120,7 +129,8 @@ def fit_profiles(
             sums, counts = _sums(swings, (times * count).astype(int) * size + bins, count * size)
             by_stretch = np.where(counts, _ratio(sums, counts), np.tile(means, (count, 1)))
             spectra = np.fft.rfft(by_stretch.reshape(count, size, -1), axis=1)
-            shares = np.pad(_shares(spectra[:, 1:], tuning), ((1, 0), (0, 0)))
+            shares, stands_out = _shares(spectra[:, 1:], tuning)
+            evident += [period] * stands_out
 
             by_fold = (
                 x.reshape(FOLDS, size, -1)
@@ -132,4 +142,4 @@ def fit_profiles(
             )
             total += profiles[0, first + bins]
         first += size
-    return Profiles(profiles[0], total, profiles[1:], folds)
+    return Profiles(profiles[0], total, profiles[1:], folds, evident)

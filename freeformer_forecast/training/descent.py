@@ -98,14 +98,12 @@ class Selection:
 
     @property
     def has_stalled(self) -> bool:
-        patience = self.plan.patience
-        if patience is None or len(self.losses) <= patience:
+        # The first steps often lose a little, so the starting weights are no bar here.
+        patience, trained = self.plan.patience, self.losses[1:]
+        if patience is None or len(trained) <= patience:
             return False
-        earlier, gain = (
-            min(self.losses[:-patience]),
-            self.tuning.least_gain * (not self.plan.is_paper),
-        )
-        return min(self.losses[-patience:]) >= earlier - gain * abs(earlier)
+        earlier, gain = min(trained[:-patience]), self.tuning.least_gain * (not self.plan.is_paper)
+        return min(trained[-patience:]) >= earlier - gain * abs(earlier)
 
     def finish(self) -> None:
         """Leave the chosen weights in the network."""

@@ -224,10 +224,12 @@ def fit_effects(rows: Rows, held_out: Rows | None, epochs: int) -> Fit:
     Held-out rows decide whether the MLP is used, and when its training stops.
     """
     tuning, candidates = rows.network.tuning, []
+    evidence = held_out.windows.evidence() if held_out else 1
+    margin = tuning.covariate_gain + tuning.chance_gain / evidence**0.5
     for is_proportional in (False,) if (rows.target < 0).any() else (False, True):
         course = _deepen(rows, rows.linear_fit(is_proportional), tuning.covariate_rate, held_out)
         error, linear = next(course)
-        seen = [(error * (1 - tuning.covariate_gain), linear), *islice(course, 2 * bool(held_out))]
+        seen = [(error * (1 - margin), linear), *islice(course, 2 * bool(held_out))]
         candidates.append((rows.error(min(seen, key=itemgetter(0))[1]), seen, course))
     _, seen, course = min(candidates, key=itemgetter(0))
     while True:

@@ -34,6 +34,8 @@ class Estimator:
             self._attach(held_out)
             earlier = copy.deepcopy(network.state_dict())
             bar = -np.inf if held_out is None else held_out_loss(network, held_out, None)
+            is_new = network.columns["usual_level"][:, 0].isnan().numpy()
+            bar = np.inf if (is_new & ~np.isnan(training.target).all(0)).any() else bar
         for scaler, values in (
             (network.past, training.past_covariates),
             (network.context.static, training.static_covariates),
@@ -85,9 +87,7 @@ class Estimator:
             kept, first = profiles.clone(), sum(network.calendar.sizes[: self.n_cycles - 1])
             profiles[:, first:] = 0
             if not profiles.equal(kept):
-                if (loss := held_out_loss(network, sample, None)) >= lowest * (
-                    1 - network.tuning.x_drop
-                ):
+                if (loss := held_out_loss(network, sample, None)) >= lowest:
                     profiles.copy_(kept)
                     break
                 lowest = loss

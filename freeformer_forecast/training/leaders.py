@@ -136,6 +136,7 @@ def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
             links.clamp(min=1e-3).expm1().log().to(table["link_logits"])
         )
 
+    leaders.is_leading.copy_(torch.isin(torch.arange(1, first + 1), table["leaders"]).unsqueeze(-1))
     responses = torch.zeros(n_variates, leaders.max_lag + tuning.whitening_order)
     responses[:, tuning.whitening_order] = 1
     for step in range(tuning.whitening_order + 1, responses.shape[1]):

@@ -37,9 +37,9 @@ def find_periods(
     """Up to two whole periods of at most ``longest`` steps, the shorter first."""
     known: list[int] = []
     for length in clock.periods.values() if clock else ():
-        # A long period is a multiple of the short one, as 52 weeks are, and needs two repeats.
+        # A long period is a multiple of the short one, as 52 weeks are.
         period = known[0] * round(length / known[0]) if known else round(length)
-        known += [period] if period * (1 + len(known)) <= longest else []
+        known += [period] if period <= longest else []
     width = tables[0].target.shape[1]
     columns = (
         tables[number // width].target[-MAX_ROWS:, number % width].astype(np.float64)

@@ -68,14 +68,7 @@ def _find_cycles(
     sample = [Table(one.target[:, columns], position=one.position) for one in chosen]
     windows, calendar = Windows(sample, Shape(1, 0, 1)), Calendar(tuple(1 / np.sort(lengths)))
     values = windows.visible() / windows.units[windows.row_owners]
-    profiles = np.split(
-        fit_profiles(calendar, windows, values, tuning)[0], np.cumsum(calendar.sizes)
-    )
-    found = [
-        float(1 / period)
-        for period, one in zip(calendar.periods, profiles, strict=False)
-        if one.any()
-    ]
+    found = [float(1 / one) for one in fit_profiles(calendar, windows, values, tuning).evident]
     return Cycles(clock.unit, clock.step, tuple(found)) if found else None
 
 
@@ -145,11 +138,18 @@ def resolve_fit(
         count = min(count, tuning.held_out_tokens // 3) if len(windows.tables) == 1 else count
         validation = validation.subset(fixed_sample(len(validation), count))
 
+    if network.config.additions and network.config.dropout:
+        training, everything = (
+            part and part.subset(slice(None)) for part in (training, everything)
+        )
+        for part in filter(None, (training, everything)):
+            part.shift_share = tuning.shift_share
+
     width = min(n_variates, tuning.neighbourhood) if _is_wide(network) else n_variates
     tokens = len(training) * n_variates
     batch_size = config.batch_size or max(1, min(tuning.batch_tokens, tokens // 8 + 1) // width)
     factor = tuning.thorough_factor if config.effort == "thorough" else 1
-    steps = round(tuning.epoch_scale * tokens ** (1 / 3) * factor**0.5)
+    steps = round(tuning.epoch_scale * tokens**0.25 * factor**0.5)
     epochs = 0 if config.effort == "quick" else round(tuning.epochs * factor**0.5)
     patience: int | None = round(tuning.patience * factor**0.5)
     if config.n_epochs is not None:
@@ -159,6 +159,9 @@ def resolve_fit(
     elif validation is None:
         # With nothing to judge by, the starting weights are the safest.
         epochs = 0
+    margin = tuning.update_gain * float((~windows.unseen()).mean())
+    if validation is not None:
+        margin = max(margin, tuning.chance_gain / validation.evidence() ** 0.5)
     is_paper = config.recipe == "paper"
     return Plan(
         training,
@@ -168,10 +171,10 @@ def resolve_fit(
         max(1, steps),
         epochs,
         PAPER_PATIENCE if is_paper else patience,
-        2 if config.effort == "quick" else 2 * tuning.epochs * factor,
+        2 if config.effort == "quick" else 3 * tuning.epochs * factor,
         is_paper,
         seed,
-        margin=0 if patience is None else tuning.update_gain * float((~windows.unseen()).mean()),
+        margin=0 if patience is None else margin,
     )
 
 

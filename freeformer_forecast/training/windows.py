@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from freeformer_forecast.nn.inputs import Inputs
+from freeformer_forecast.training.shifts import add_shifts
 
 Array = NDArray[Any]
 
 # A flat or empty window takes its level and spread from this many rows before it.
 HISTORY_ROWS = 1_024
+# One training window in this many has no calendar. A prime, so that it meets every phase.
+CALENDAR_DROPOUT = 17
 
 
 class Shape(NamedTuple):
@@ -126,6 +129,8 @@ class Windows:
         self.position = _join([table.position for table in tables])
         self.effects: Array | None = None
         """(rows, variates): the future covariates' effect, to hand out in their place."""
+        self.shift_share = 0.0
+        """The share of variates that get a level shift, in training."""
         self.profiles: tuple[Array, Array] | None = None
         """Cross-fitted calendar profiles (folds, variates, bins), and each row's fold."""
         statics = [t.static_covariates for t in tables if t.static_covariates is not None]
@@ -175,6 +180,13 @@ class Windows:
         part.origins, part.owners = self.origins[keep], self.owners[keep]
         part.limits = self.limits if limits is None else limits
         return part
+
+    def evidence(self) -> float:
+        """Roughly how many independent forecasts the windows hold. Series move together."""
+        firsts = np.flatnonzero(np.diff(self.owners, prepend=-1))
+        spans = np.maximum.reduceat(self.origins, firsts) - self.origins[firsts] + 1
+        stretches = spans.mean() / self.shape.horizon**0.5
+        return float(stretches * (len(firsts) * self.n_variates) ** 0.75)
 
     def unseen(self) -> Array:
         """Which windows have only targets that no earlier fit has trained on."""
@@ -255,7 +267,10 @@ class Windows:
             # Before a variate's first value, nothing tells its level.
             unseen = inputs.history[..., 0].isnan() & past.isnan().all(1)
             future = future.masked_fill(unseen.unsqueeze(1), torch.nan)
-        return Batch(inputs, future, cut("weight", shift, horizon), pick(self.units).unsqueeze(1))
+        unit = pick(self.units).unsqueeze(1)
+        if self.shift_share:
+            add_shifts(past, future, unit, self.shift_share, origins)
+        return Batch(inputs, future, cut("weight", shift, horizon), unit)
 
     def _profiles(self, origins: Array, owners: Array, variates: Array | None) -> Tensor | None:
         if self.profiles is None:
@@ -263,9 +278,10 @@ class Windows:
         profiles, folds = self.profiles
         middles = origins + self.shape.shift + self.shape.horizon // 2
         folds = folds[np.minimum(middles, self.limits[owners] - 1)]
-        return torch.from_numpy(
-            profiles[folds] if variates is None else profiles[folds[:, None], variates]
-        )
+        variates = np.arange(self.n_variates) if variates is None else variates
+        # Some windows go without, so that a new column or another series is still forecast well.
+        is_kept = (origins[:, None] + 7 * variates) % CALENDAR_DROPOUT > 0
+        return torch.from_numpy(profiles[folds[:, None], variates] * is_kept[..., None])
 
     def _runs(self, name: str, firsts: Array, count: int, columns: Array | None) -> Array | None:
         """(windows, columns, count) rows from ``firsts`` on."""
