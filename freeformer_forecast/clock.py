@@ -76,7 +76,7 @@ class Clock:
         object.__setattr__(self, "holidays", tuple(self.holidays))
 
     @classmethod
-    def of(cls, frequency: object, zone: str | None = None) -> "Clock | None":
+    def of(cls, frequency: object, zone: str | None = None) -> Clock | None:
         """The clock on which a pandas offset steps evenly, if there is one."""
         if not isinstance(frequency, offsets.BaseOffset) or frequency.n < 1:
             return None

@@ -41,7 +41,9 @@ def literal_forward(network, window):
     x = (x - mean) / deviation * gain + shift
     extended = torch.einsum("bnt,d->bndt", x, mixer.extension)
     spectrum = torch.fft.rfft(extended, norm="ortho")
-    real, imaginary = map(_encoded, mixer.branch_encoders(), (spectrum.real, spectrum.imag))
+    real, imaginary = map(
+        _encoded, mixer.branch_encoders(), (spectrum.real, spectrum.imag), strict=False
+    )
     restored = torch.fft.irfft(torch.complex(real, imaginary), x.shape[-1], norm="ortho")
     hidden = F.gelu(_linear(mixer.head, (restored + extended).flatten(2)))
     y = _dropped(_linear(network.head, hidden), network.head)

@@ -11,12 +11,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from freeformer_forecast.nn.calendar import Calendar
-from freeformer_forecast.training.cycles import fit_profiles
-from freeformer_forecast.training.windows import Shape, Table, Windows
 from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
 from freeformer_forecast.nn.features import Describer, Description
 from freeformer_forecast.nn.scaling import RobustNorm
+from freeformer_forecast.training.cycles import fit_profiles
 from freeformer_forecast.training.loss import distribution_loss
+from freeformer_forecast.training.windows import Shape, Table, Windows
 from freeformer_forecast.tuning import Tuning
 
 TUNING = Tuning()
@@ -116,7 +116,10 @@ def main():
     args = parser.parse_args()
     started, rng = time.process_time(), np.random.default_rng(0)
     torch.manual_seed(0)
-    pool = [torch.cat(parts) for parts in zip(*(draw_windows(rng) for _ in range(args.draws)))]
+    pool = [
+        torch.cat(parts)
+        for parts in zip(*(draw_windows(rng) for _ in range(args.draws)), strict=False)
+    ]
     print(f"{len(pool[0]):,} windows after {time.process_time() - started:.0f} s", flush=True)
 
     example = Description(*pool[:-3])

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from freeformer_forecast.diagnostics import AttentionReport, ForecastReport
 
 
-def attention(network: FreEformer, reader: Reader, dataset: InferenceSet) -> "AttentionReport":
+def attention(network: FreEformer, reader: Reader, dataset: InferenceSet) -> AttentionReport:
     from freeformer_forecast.diagnostics import explain
 
     group, *others = dataset.groups()
@@ -24,7 +24,7 @@ def attention(network: FreEformer, reader: Reader, dataset: InferenceSet) -> "At
     return explain(network.eval(), dataset.inputs_as_given(group), names, past_names)
 
 
-def forecasts(network: FreEformer, reader: Reader, dataset: InferenceSet) -> list["ForecastReport"]:
+def forecasts(network: FreEformer, reader: Reader, dataset: InferenceSet) -> list[ForecastReport]:
     from freeformer_forecast.diagnostics import explain_forecast
 
     reports, rows = [], slice(-dataset.shape.lookback, None)

@@ -45,7 +45,7 @@ def _stamps_parts(index: pd.DatetimeIndex) -> list[Any]:
     # A name says nothing of an offset's holidays or opening hours.
     try:
         is_named = to_offset(index.freqstr) == index.freq
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         is_named = False
     return [index.asi8, str(index.dtype), index.freqstr if is_named else index.freq, index.name]
 

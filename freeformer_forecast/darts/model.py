@@ -422,7 +422,7 @@ class FreEformerModel(MixedCovariatesTorchModel):
         series: TimeSeriesLike | None = None,
         past_covariates: TimeSeriesLike | None = None,
         future_covariates: TimeSeriesLike | None = None,
-    ) -> "AttentionReport":
+    ) -> AttentionReport:
         """The attention matrices and each variate's leaders, for the window that ends ``series``.
 
         Several series give the mean of their matrices.
@@ -664,7 +664,9 @@ class FreEformerModel(MixedCovariatesTorchModel):
         **others: Any,
     ) -> Any:
         count = 1 if series is None else len(as_list("series", series))
-        past, future = map(one_each, COVARIATES, (past_covariates, future_covariates), [count] * 2)
+        past, future = map(
+            one_each, COVARIATES, (past_covariates, future_covariates), [count] * 2, strict=False
+        )
         return super()._setup_for_predict_from_dataset(n, series, past, future, **others)
 
     def _build_inference_dataset(

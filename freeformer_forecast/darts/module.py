@@ -54,7 +54,7 @@ class Request(NamedTuple):
         parameters: bool,
         mc_dropout: bool,
         likelihood: Any,
-    ) -> "Request":
+    ) -> Request:
         """As everywhere in Darts, a likelihood gives a sample even if only one is asked for."""
         is_drawn = not parameters and (samples > 1 or likelihood is not None)
         return cls(n, roll_size, samples * is_drawn, (), parameters, mc_dropout)

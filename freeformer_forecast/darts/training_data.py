@@ -87,7 +87,7 @@ class TrainingSet(TorchTrainingDataset):
     """Windows, and the facts that a model has once it has trained on them."""
 
     def __init__(
-        self, windows: Windows, facts: Facts, samples: "SampleBatches | None" = None
+        self, windows: Windows, facts: Facts, samples: SampleBatches | None = None
     ) -> None:
         super().__init__()
         self.windows, self.facts, self.samples = windows, facts, samples

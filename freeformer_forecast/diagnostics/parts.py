@@ -125,7 +125,10 @@ def _past_parts(network: FreEformer, inputs: Inputs, n: int) -> Covariates:
     leaders, columns = network.leaders, network.columns(inputs.variates)
     assert isinstance(leaders, Leaders) and inputs.past_covariates is not None
     passes = inputs.past_covariates[0].unfold(0, network.lookback, network.horizon).mT
-    surprises, located = leaders.past_surprises(network.past(passes[:, -network.tuning.spans[-1] :]).mT), leaders.locate(columns)
+    surprises, located = (
+        leaders.past_surprises(network.past(passes[:, -network.tuning.spans[-1] :]).mT),
+        leaders.locate(columns),
+    )
     parts = {}
     for number in located[(located > 0) & (located <= leaders.n_covariates)].unique().tolist():
         moves = leaders.announced(surprises.double(), located * (located == number), columns)

@@ -67,7 +67,7 @@ class OldNetwork(FreEformer):
         parameters = self.decompose(Inputs(*inputs, **named)).parameters.transpose(1, 2)
         return parameters if self.output.n_parameters > 1 else parameters.squeeze(-1)
 
-    def decompose(self, inputs: Inputs) -> "OldForecast":
+    def decompose(self, inputs: Inputs) -> OldForecast:
         inputs = self._as_before(inputs)
         is_learning = self.training and torch.is_grad_enabled()
         with self._uncorrected() if is_learning else nullcontext():

@@ -22,7 +22,7 @@ class ColumnTable(nn.Module):
         rows: Tensor = getattr(self, name)
         return rows[1:]
 
-    def forward(self, variates: Tensor | None) -> "Columns":
+    def forward(self, variates: Tensor | None) -> Columns:
         return Columns(self, variates)
 
 

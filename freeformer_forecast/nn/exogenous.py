@@ -24,7 +24,7 @@ class Known(NamedTuple):
     shift: Tensor
     log_factor: Tensor
 
-    def split(self, lookback: int) -> list["Known"]:
+    def split(self, lookback: int) -> list[Known]:
         """Over the look-back, and over the horizon. One step stands for all, without covariates."""
         return [
             Known(

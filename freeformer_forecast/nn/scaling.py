@@ -28,7 +28,7 @@ class Window(NamedTuple):
         """From the data's units to the window's."""
         return (moves * (1 / self.scale).where(self.scale > 0, 0)).float()
 
-    def or_else(self, usual: Tensor, history: Tensor | None) -> "Window":
+    def or_else(self, usual: Tensor, history: Tensor | None) -> Window:
         """A flat window has no scale, and an empty one no level. Their series' history has."""
         spare = usual if history is None else usual.where(history.isnan(), history)
         level, deviation = spare.to(self.scale).split(1, -1)

@@ -18,7 +18,7 @@ Network = TypeVar("Network", bound=nn.Module)
 Filter = str | Sequence[str] | Callable[[str, nn.Module], bool]
 
 
-def enhance_attention(
+def enhance_attention[Network: nn.Module](
     network: Network, example_inputs: Any, include: Filter = "*", *, data: Any = None
 ) -> Network:
     """Give the self-attention layers of ``network`` FreEformer's learned term, in place.

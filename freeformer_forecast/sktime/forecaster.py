@@ -225,7 +225,7 @@ class FreEformerForecaster(Prediction):
             covariates_ignored=[name for name in columns if name not in used],
         )
 
-    def explain_attention(self, y: Any = None, X: Any = None) -> "AttentionReport":
+    def explain_attention(self, y: Any = None, X: Any = None) -> AttentionReport:
         """The attention matrices, their ranks, and which variates lead which.
 
         Parameters

@@ -21,14 +21,14 @@ class Rows(NamedTuple):
     times: Any
     values: Array
 
-    def within(self, first: Any, last: Any = None) -> "Rows":
+    def within(self, first: Any, last: Any = None) -> Rows:
         """From one numpy stamp up to another."""
         times = np.asarray(self.times)
         stop = None if last is None else times.searchsorted(last, side="right")
         kept = slice(times.searchsorted(first), stop)
         return Rows(times[kept], self.values[kept])
 
-    def copy(self) -> "Rows":
+    def copy(self) -> Rows:
         return Rows(np.array(self.times), self.values.copy())
 
 

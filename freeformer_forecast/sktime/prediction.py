@@ -183,7 +183,7 @@ class Prediction(CarefulForecaster):
 
     def explain_forecast(
         self, fh: Any = None, X: Any = None, *, instance: Hashable = None
-    ) -> "ForecastReport":
+    ) -> ForecastReport:
         """Split the point forecast into its level, cycles, covariates and other variates.
 
         Parameters

@@ -61,6 +61,6 @@ def find_periods(
         )
     ):
         return tuple(known[:2])
-    multiples = [lag for lag in range(2 * short, min(7 * short, longest // 2) + 1, short)]
+    multiples = list(range(2 * short, min(7 * short, longest // 2) + 1, short))
     long = max([short, *multiples], key=dips.__getitem__)
     return (short, long) if long > short else (short,)

@@ -84,13 +84,13 @@ class Batch(NamedTuple):
     unit: Tensor | None = None
     """Each series' robust deviation, in which its errors are measured."""
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+    def map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         def changed(parts: Sequence[Any]) -> list[Any]:
             return [None if part is None else change(part) for part in parts]
 
         return Batch(Inputs(*changed(self.inputs)), *changed(self[1:]))
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return self.map(lambda part: part.to(device))
 
 
