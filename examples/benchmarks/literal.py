@@ -42,7 +42,7 @@ def literal_forward(network, window):
     extended = torch.einsum("bnt,d->bndt", x, mixer.extension)
     spectrum = torch.fft.rfft(extended, norm="ortho")
     real, imaginary = map(
-        _encoded, mixer.branch_encoders(), (spectrum.real, spectrum.imag), strict=False
+        _encoded, mixer.branch_encoders(), (spectrum.real, spectrum.imag), strict=True
     )
     restored = torch.fft.irfft(torch.complex(real, imaginary), x.shape[-1], norm="ortho")
     hidden = F.gelu(_linear(mixer.head, (restored + extended).flatten(2)))

@@ -118,7 +118,7 @@ def main():
     torch.manual_seed(0)
     pool = [
         torch.cat(parts)
-        for parts in zip(*(draw_windows(rng) for _ in range(args.draws)), strict=False)
+        for parts in zip(*(draw_windows(rng) for _ in range(args.draws)), strict=True)
     ]
     print(f"{len(pool[0]):,} windows after {time.process_time() - started:.0f} s", flush=True)
 

@@ -665,7 +665,7 @@ class FreEformerModel(MixedCovariatesTorchModel):
     ) -> Any:
         count = 1 if series is None else len(as_list("series", series))
         past, future = map(
-            one_each, COVARIATES, (past_covariates, future_covariates), [count] * 2, strict=False
+            one_each, COVARIATES, (past_covariates, future_covariates), [count] * 2, strict=True
         )
         return super()._setup_for_predict_from_dataset(n, series, past, future, **others)
 

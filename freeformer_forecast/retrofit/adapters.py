@@ -128,7 +128,7 @@ class EnhancedMultiheadAttention(Adapter, nn.MultiheadAttention):
         separate = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
         matrices = separate if self.in_proj_weight is None else self.in_proj_weight.chunk(3)
         biases = (None,) * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
-        projected = map(F.linear, (query, key, value), matrices, biases, strict=False)
+        projected = map(F.linear, (query, key, value), matrices, biases, strict=True)
         by_batch = (
             x.transpose(0, 1) if time_first else x.view(-1, *x.shape[-2:]) for x in projected
         )

@@ -141,7 +141,7 @@ def instances(index: pd.Index) -> Iterator[tuple[tuple[Hashable, ...], slice]]:
     starts = np.flatnonzero(changes).tolist()
     firsts = index[starts]
     keys = zip(*map(firsts.get_level_values, range(index.nlevels - 1)), strict=True)
-    yield from zip(keys, map(slice, starts, [*starts[1:], len(index)], strict=False), strict=True)
+    yield from zip(keys, map(slice, starts, [*starts[1:], len(index)], strict=True), strict=True)
 
 
 def describe(name: str, key: tuple[Hashable, ...]) -> str:

@@ -302,7 +302,7 @@ def test_lightnings_own_weight_averaging_is_kept(kind):
     options = {"n_epochs": 3, **UNTRAINED}
     trained = fitted(pl_trainer_kwargs={"callbacks": [averager]}, **options)
     average = getattr(averager._average_model, "module", averager._average_model)
-    assert all(map(torch.equal, trained.model.parameters(), average.parameters(), strict=False))
+    assert all(map(torch.equal, trained.model.parameters(), average.parameters(), strict=True))
     assert torch.equal(trained.network.steps, torch.arange(1, 7))
     assert error_on(trained, waves(seed=1)) < 1.5 * error_on(fitted(**options), waves(seed=1))
 

@@ -58,6 +58,8 @@ def test_the_distribution_is_right_for_normal_quantiles():
     assert_same(ours.pdf(x), exact.pdf(x), 1e-9)
     assert_same(ours.ppf(ours.cdf(x))[1:], x[1:], 1e-6)
     assert_same(ours.var(), 9, 0.01)
+    assert ours.iat[1, 0].cdf(1.0) == pytest.approx(0.5)
+    assert_same(ours.iloc[[2]].mean(), 1, 1e-9)
     assert_same(ours.energy(), 6 / np.sqrt(np.pi), 0.01)
 
 
