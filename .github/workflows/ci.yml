@@ -17,11 +17,10 @@ jobs:
         script: [run, floors]
     env:
       # torch's CPU builds, which spare the runner several GB of CUDA libraries.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
       UV_TORCH_BACKEND: cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: .ci/${{ matrix.script }}
