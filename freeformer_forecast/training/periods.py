@@ -49,7 +49,12 @@ def find_periods(
     each = [_dips(values, longest) for values, some in seen if len(some) >= 8 and np.ptp(some)]
     dips = np.mean(each or [np.zeros(longest + 2)], 0)
     # Every multiple of a period dips about as far as the period itself.
-    least = max(tuning.period_evidence, 0.8 * dips.max())
+    by_chance = (
+        2
+        / max(1, sum(np.isfinite(table.target[-MAX_ROWS:]).sum() for table in tables[:MAX_COLUMNS]))
+        ** 0.5
+    )
+    least = max(tuning.period_evidence + by_chance, 0.8 * dips.max())
     short = next(iter(signal.find_peaks(dips, least)[0].tolist()), None)
     if (
         short is None
