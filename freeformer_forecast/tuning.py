@@ -28,8 +28,6 @@ class Tuning:
     long_repeats: int = 4
     harmonics: tuple[int, int] = (6, 2)
     """Of the shortest cycle, and of the others, where a layer reads the phase."""
-    x_usual: float = 1
-    x_waves: float = 1
     period_evidence: float = 0.35
     """The share by which the variogram must dip for a period to be taken from the data."""
     cycle_shrinkage: float = 1.5

@@ -111,8 +111,8 @@ def draw_windows(rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--draws", type=int, default=7_000)
-    parser.add_argument("--steps", type=int, default=24_000)
+    parser.add_argument("--draws", type=int, default=6_000)
+    parser.add_argument("--steps", type=int, default=50_000)
     args = parser.parse_args()
     started, rng = time.process_time(), np.random.default_rng(0)
     torch.manual_seed(0)
@@ -126,15 +126,10 @@ def main():
     trunk, head = Trunk(pool[0].shape[-1], TUNING.width), Head(example, len(TUNING.knots), TUNING)
     network = nn.ModuleDict({"trunk": trunk, "head": head})
     shares = interpolation(torch.arange(TUNING.knots[-1] + 1), TUNING.knots).T.contiguous()
-    hidden = [weight for weight in trunk.parameters() if weight.ndim == 2]
-    others = [weight for weight in network.parameters() if all(weight is not w for w in hidden)]
-    optimisers = [
-        torch.optim.Muon(hidden, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.05, fused=True),
-    ]
+    optimiser = torch.optim.AdamW(network.parameters(), 0, (0.9, 0.98), 1e-8, 0.05, fused=True)
     levels, total = torch.tensor(TUNING.levels), 0.0
     for step in range(1, args.steps + 1):
-        chosen = torch.randint(len(pool[0]), (1_024,))
+        chosen = torch.randint(len(pool[0]), (512,))
         *found, steps, target, weight = (part.index_select(0, chosen).float() for part in pool)
         found = Description(*found)
         decoded = head.decode(trunk(found), found, shares[steps.long()].mT, steps)
@@ -145,9 +140,8 @@ def main():
         network.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = RATE * min(step / 300, 1 - step / args.steps)
-            optimiser.step()
+        optimiser.param_groups[0]["lr"] = RATE * min(step / 300, 1 - step / args.steps)
+        optimiser.step()
         total += (errors.detach().abs() * weight).mean().item()
         if step % 2_000 == 0:
             print(f"{step} {total / 2_000:.4f} {time.process_time() - started:.0f} s", flush=True)

@@ -183,7 +183,8 @@ def _future_parts(
     unit = np.where(is_clear, core["covariates"] / np.where(is_clear, actual, 1), unit)
     # Factors share their joint effect in proportion to their logarithms (Ang's LMDI).
     factor = np.exp(constant * is_proportional)
-    base = sum(part for name, part in core.items() if name != "covariates")
+    floor = _array(columns["floor"][0])
+    base = sum(part for name, part in core.items() if name != "covariates") - floor
     slope = unit + is_proportional * base * factor * exprel((actual - constant) * is_proportional)
     cycles = {period: slope * part for period, part in by_cycle.items()}
     parts = {number: slope * part for number, part in by_covariate.items()}
@@ -194,7 +195,7 @@ def _future_parts(
     gated = (core["gates"] - _array(calm.parts["gates"][0])) * factor
     whole = np.maximum(sum(map(np.abs, parts.values())), np.abs(gated)).clip(1e-300)
     parts = {number: part + gated * np.abs(part) / whole for number, part in parts.items()}
-    return factor, unit * constant, cycles, parts
+    return factor, unit * constant + floor * (1 - factor), cycles, parts
 
 
 def _positions(network: FreEformer, inputs: Inputs, n: int) -> Tensor:

@@ -24,6 +24,10 @@ class Links(NamedTuple):
 
     def pick(self, values: Tensor) -> Tensor:
         """The neighbours' rows of (batch, tokens, width): (batch, tokens, links, width)."""
+        if values.is_cuda:
+            # There, the gradient of `gather` differs from run to run.
+            windows = torch.arange(len(values), device=values.device)
+            return values[windows[:, None, None], self.positions]
         rows = self.positions.expand(values.shape[0], -1, -1).flatten(1).unsqueeze(-1)
         picked = values.gather(1, rows.expand(-1, -1, values.shape[-1]))
         return picked.unflatten(1, self.positions.shape[1:])

@@ -36,4 +36,7 @@ class Columns:
         if self.variates is None:
             return self.table[name].unsqueeze(0)
         rows: Tensor = getattr(self.table, name)
+        if rows.is_cuda:
+            # There, the gradient of `index_select` differs from run to run.
+            return rows[self.variates + 1]
         return rows.index_select(0, self.variates.flatten() + 1).unflatten(0, self.variates.shape)

@@ -18,11 +18,16 @@ from freeformer_forecast.tuning import Tuning
 
 
 class Known(NamedTuple):
-    """target = (rest + cycles + shift) × exp(log_factor). Each is (batch, variates, time)."""
+    """target - floor = (rest - floor + cycles + shift) × exp(log_factor).
+
+    Each is (batch, variates, time).
+    """
 
     cycles: list[Tensor]
     shift: Tensor
     log_factor: Tensor
+    floor: Tensor
+    """What a factor of 0 leaves: 0, or the lowest value of a column that has been negative."""
 
     def split(self, lookback: int) -> list[Known]:
         """Over the look-back, and over the horizon. One step stands for all, without covariates."""
@@ -65,6 +70,7 @@ class Exogenous(nn.Module):
         self.n_covariates, self.least_factor = n_covariates, tuning.least_factor
         table.add("profiles", torch.zeros(sum(calendar.sizes), dtype=torch.float64))
         table.add("effects", torch.zeros(self.covariates.n_basis * bool(n_covariates)))
+        table.add("floor", torch.zeros(1, dtype=torch.float64))
         table.add("is_proportional", torch.zeros(1, dtype=torch.bool))
         # The roughness and the values between which a window is of the trained series.
         table.add("usual_roughness", torch.tensor([0, torch.inf], dtype=torch.float64))
@@ -80,9 +86,9 @@ class Exogenous(nn.Module):
 
     def forward(self, inputs: Inputs, columns: Columns) -> Known:
         values = inputs.past_target.mT
-        shift = log_factor = values.new_zeros(1, 1, 1)
+        shift = log_factor = floor = values.new_zeros(1, 1, 1)
         if not (self.calendar.periods or self.n_covariates):
-            return Known([], shift, log_factor)
+            return Known([], shift, log_factor, floor)
         # Effects are as fitted while the window is about as rough as in training. Beyond that,
         # the series is a larger or smaller one, or has stuck, and they follow its size.
         rough = roughness(values, self.span)
@@ -100,14 +106,16 @@ class Exogenous(nn.Module):
             is_usual = ((lowest <= values) & (values <= highest)).any(-1, keepdim=True)
             unit = size.where(~is_usual, 1) * ~columns["is_proportional"]
             shift, log_factor = effects * unit, effects.to(unit) * columns["is_proportional"]
-        return Known(cycles, shift, log_factor)
+            floor = columns["floor"].to(unit)
+        return Known(cycles, shift, log_factor, floor)
 
     def removed(self, past: Known, values: Tensor) -> Tensor:
         """What is left of the look-back (batch, variates, time)."""
         if self.n_covariates:
             # A closed day says nothing about the level.
             factor = past.log_factor.exp()
-            values = values / factor.where(factor > self.least_factor, torch.nan) - past.shift
+            factor = factor.where(factor > self.least_factor, torch.nan)
+            values = (values - past.floor) / factor + past.floor - past.shift
         for cycle in past.cycles:
             values = values - cycle
         return values
@@ -117,6 +125,6 @@ class Exogenous(nn.Module):
         names = (f"cycle {period:.6g}" for period in self.calendar.periods)
         parts = parts | dict(zip(names, future.cycles, strict=True))
         if self.n_covariates:
-            total = sum(parts.values(), future.shift)
+            total = sum(parts.values(), future.shift - future.floor)
             parts["covariates"] = future.shift + total * future.log_factor.expm1()
         return parts

@@ -1,4 +1,4 @@
-"""Let each window take more or less of the covariates' effect and of what leaders announce."""
+"""Let each window weigh the covariates, its leaders, its usual level and the calendar's waves."""
 
 import torch
 from torch import Tensor, nn
@@ -28,9 +28,13 @@ class Gates(nn.Module):
         leaders: bool,
     ) -> None:
         super().__init__()
-        self.has_covariates, self.has_leaders, self.tuning = covariates, leaders, tuning
+        self.has_covariates, self.has_leaders, self.recent = (
+            covariates,
+            leaders,
+            tuning.recent_steps,
+        )
         n_effects = 1 + 2 * covariates + leaders
-        self.n_signs = 3 + (n_effects - 1) * len(shares) + 2 * covariates
+        self.n_signs = 3 + 2 * covariates + leaders * len(shares)
         self.runs = [n_waves, 2 * n_effects * len(shares)]
         self.register_buffer("shares", shares, False)
         self.weights = silent(Linear(tuning.width, sum(self.runs)))
@@ -40,26 +44,34 @@ class Gates(nn.Module):
     def effects(
         self, window: Window, past: Known, future: Known, announced: Tensor, columns: Columns
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """Each effect's moves over the horizon in the window's scale, and features of them."""
+        """Each effect's moves over the horizon in the window's scale, and features of them.
+
+        No feature reads a future covariate, so that no step depends on a later one.
+        """
         level = masked_mean(window.values, window.observed)
         center = (window.center + level * window.scale).nan_to_num()
         usual, deviation = columns["usual_rest"].to(center).split(1, -1)
         scores = ((center - usual) / deviation).nan_to_num(1e3).clamp(-1e3, 1e3).float()
         # Far from its usual level, a series has shifted or is another one, and will not return.
-        nearness = (-(scores / 4).square().square()).exp() * self.tuning.x_usual
+        nearness = (-(scores / 4).square().square()).exp()
         size = (window.scale / deviation).nan_to_num().clamp(0.01, 100).log().float()
         moves, signs = [], [nearness * scores, nearness * size, nearness]
         if self.has_covariates:
-            before, after = (window.scaled(x.shift + center * x.log_factor) for x in (past, future))
+            before, after = (
+                window.scaled(x.shift + (center - x.floor) * x.log_factor) for x in (past, future)
+            )
             mean, gain = before.mean(-1, keepdim=True), _own_gain(window, before)
-            moves += [gain * (after - before[..., -24:].mean(-1, keepdim=True)), after - mean]
+            moves += [
+                gain * (after - before[..., -self.recent :].mean(-1, keepdim=True)),
+                after - mean,
+            ]
             signs += [compress(before[..., -1:] - mean), compress(gain)]
         if self.has_leaders:
             moves.append(window.scaled(announced))
-        means = (self.shares / self.shares.sum(-1, keepdim=True).clamp(min=1)).T
-        signs += [compress(move @ means.to(move)) for move in moves]
+            means = self.shares / self.shares.sum(-1, keepdim=True).clamp(min=1)
+            signs.append(compress(moves[-1] @ means.T.float()))
         back = nearness * window.scaled(usual - center)
-        return [*moves, back.expand(-1, -1, len(means))], signs
+        return [*moves, back.expand(-1, -1, self.shares.shape[1])], signs
 
     def forward(self, hidden: Tensor, moves: list[Tensor], waves: Tensor) -> tuple[Tensor, Tensor]:
         """What to add to the forecast, and the log of a factor on its spread.
@@ -72,7 +84,7 @@ class Gates(nn.Module):
         effects = torch.stack(moves, -2)
         # A gate multiplies a whole effect, so it has to move slowly.
         total = (gains * effects).sum(-2) / 8 + (moves[0] / 2 if self.has_covariates else 0)
-        total = total + amplitudes @ (waves[:, 1:] - waves[:, :1]).mT / 8 * self.tuning.x_waves
+        total = total + amplitudes @ (waves[:, 1:] - waves[:, :1]).mT / 8
         return total, (widths * effects.tanh()).sum(-2) / 2
 
 

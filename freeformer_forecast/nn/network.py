@@ -189,7 +189,7 @@ class FreEformer(nn.Module):
 
     def decompose(self, inputs: Inputs) -> Forecast:
         """The forecast as named parts, with its distribution."""
-        inputs = self._checked(inputs)
+        inputs, position = self._checked(inputs)
         columns = self.columns(inputs.variates)
         covariates = self._past_scores(inputs)
 
@@ -203,7 +203,7 @@ class FreEformer(nn.Module):
         moves, signs = self.gates.effects(window, past, future, announced, columns)
         calendar = past.calendar(self.describe.span), future.calendar(self.horizon)
         found = self.describe(window, *map(window.scaled, calendar))
-        waves = self.calendar.waves(inputs.position[:, self.lookback - 1 :])
+        waves = self.calendar.waves(position[:, self.lookback - 1 :])
         context = self.context(window, inputs, covariates, columns, signs)
         hidden = self.trunk(found, self.dropout(context + self.mixer(window.values, tokens)))
 
@@ -231,7 +231,7 @@ class FreEformer(nn.Module):
         scores = self.past(inputs.past_covariates[:, -self.tuning.spans[-1] :]).mT
         return scores * self.leaders.is_leading
 
-    def _checked(self, inputs: Inputs) -> Inputs:
+    def _checked(self, inputs: Inputs) -> tuple[Inputs, Tensor]:
         """With a float target, and a position for each step."""
         n_variates = self.n_variates if inputs.variates is None else inputs.variates.shape[-1]
         n_past, n_future, n_static = self.n_covariates
@@ -255,7 +255,8 @@ class FreEformer(nn.Module):
             past = torch.arange(1 - self.lookback, 1, device=position.device)
             position = position.unsqueeze(-1) + torch.cat([past, self.steps])
         target = target if target.dtype == torch.float64 else target.float()
-        return inputs._replace(past_target=target.mT.contiguous().mT, position=position.double())
+        position = position.double()
+        return inputs._replace(past_target=target.mT.contiguous().mT, position=position), position
 
     def blueprint(self) -> dict[str, Any]:
         """All that `from_blueprint` needs besides the output, as plain values that JSON takes."""
@@ -280,7 +281,8 @@ class FreEformer(nn.Module):
 
         cycles = blueprint["cycles"] and Cycles(**with_tuples(blueprint["cycles"]))
         tuning = Tuning(**with_tuples(blueprint["tuning"]))
-        return cls(**blueprint | {"cycles": cycles, "tuning": tuning, "output": output})
+        built: dict[str, Any] = {"cycles": cycles, "tuning": tuning, "output": output}
+        return cls(**blueprint | built)
 
     def with_more_variates(self, count: int) -> Self:
         """A copy with ``count`` more columns, which start from the neutral row."""

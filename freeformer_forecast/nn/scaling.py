@@ -1,4 +1,4 @@
-"""RevIN (Kim et al., 2022): each window loses its level and its scale, and by default its spikes."""
+"""RevIN (Kim et al., 2022): each window loses its level, its scale and by default its spikes."""
 
 from typing import NamedTuple
 

@@ -34,10 +34,7 @@ def _widening(ratios: Tensor, level: float, network: FreEformer, evidence: float
 
 
 def _loadings(scores: Tensor, rank: int) -> Tensor:
-    """Factor loadings (columns, rank) for the correlations of (rows, columns), by probabilistic PCA.
-
-    Components that noise of this size would give (Marchenko and Pastur) are left out.
-    """
+    """Loadings (columns, rank) for the correlations of (rows, columns), by probabilistic PCA."""
     scores = scores / scores.square().sum(0).sqrt().clamp(min=1e-9)
     count = min(rank, *scores.shape)
     _, values, vectors = torch.svd_lowrank(scores, min(count + 4, *scores.shape), niter=4)
@@ -53,9 +50,10 @@ def _growth(rest: Array, windows: Windows, network: FreEformer) -> Tensor:
     prior, period = network.calibration.growth.cpu(), network.periods[0]
     columns = fixed_sample(windows.n_variates, 64)
     values = tamed(rest[:, columns] / windows.units[windows.row_owners][:, columns])
-    rows, logs = np.median(windows.limits - windows.firsts), []
+    rows = np.median(windows.limits - windows.firsts)
+    logs: list[float] = []
     while (lag := network.horizon * 2 ** len(logs)) <= rows / 6 and len(logs) < len(prior):
-        # A whole number of periods, so that no season shows. The slope is corrected for it below.
+        # A whole number of periods, so that no season shows.
         whole = -(-lag // period) * period
         same = windows.row_owners[whole:] == windows.row_owners[:-whole]
         sizes = np.abs(values[whole:] - values[:-whole])[same]

@@ -15,6 +15,7 @@ from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.training.held_out import held_out_loss
 from freeformer_forecast.training.loss import DIVERGED, Criterion, losses
 from freeformer_forecast.training.plan import Plan
+from freeformer_forecast.tuning import Tuning
 
 PAPER_RATE = 1e-4
 WARM_UP_STEPS = 10
@@ -27,7 +28,8 @@ def default_optimiser(network: FreEformer, plan: Plan, **options: Any) -> Optimi
     tuning, config = network.tuning, network.config
     trained = {name: w for name, w in network.named_parameters() if w.requires_grad}
     if plan.is_paper:
-        return Adam(trained.values(), **{"lr": PAPER_RATE, "fused": True} | options)
+        published: dict[str, Any] = {"lr": PAPER_RATE, "fused": True}
+        return Adam(trained.values(), **published | options)
     rate = tuning.rate * min(1, 32 / config.d_model) ** 0.75
     settings = {
         "lr": rate,
@@ -57,7 +59,7 @@ def default_schedule(optimiser: Optimizer, plan: Plan) -> LambdaLR:
 class Selection:
     """Keeps an EMA of the weights, and the one with the lowest held-out loss (early stopping)."""
 
-    def __init__(self, network: nn.Module, plan: Plan, tuning: Any) -> None:
+    def __init__(self, network: nn.Module, plan: Plan, tuning: Tuning) -> None:
         self.plan, self.tuning = plan, tuning
         self.live = [weight.detach() for weight in network.parameters() if weight.requires_grad]
         self.average, self.best = self._snapshot(), self._snapshot()

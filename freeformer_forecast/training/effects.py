@@ -110,9 +110,10 @@ class Fit(NamedTuple):
 class Rows:
     """Some windows' rows, with the target in the form in which an effect adds to it."""
 
-    def __init__(self, network: FreEformer, windows: Windows, sizes: Array) -> None:
+    def __init__(self, network: FreEformer, windows: Windows, sizes: Array, floor: Array) -> None:
         self.network, self.windows, self.sizes = network, windows, sizes
-        self.pairs, self.target = _pairs(windows), windows.visible()
+        self.pairs, self.target = _pairs(windows), windows.visible() - floor
+        self.floor = floor
         self.linear, self.inputs = _features(network, windows)
 
     def values(self, is_proportional: bool) -> Array:
@@ -120,7 +121,7 @@ class Rows:
         if is_proportional:
             means = pd.DataFrame(self.target).groupby(self.windows.row_owners).transform("mean")
             # The offset keeps a zero finite, at about a hundredth of the level.
-            values = np.log((self.target + means.to_numpy() / 100).clip(1e-300))
+            values = np.log((self.target.clip(0) + means.to_numpy() / 100).clip(1e-300))
         return values - column_quantiles(values, [0.5])
 
     def cycles(self, values: Array) -> Profiles:
@@ -162,6 +163,7 @@ class Rows:
         usual = np.median(fit.effects(self.linear, self.inputs), 0)
         store(table["effects"], np.column_stack([weights, -usual]), present)
         store(table["is_proportional"], np.full((len(present), 1), fit.is_proportional), present)
+        store(table["floor"], self.floor[:, None] * fit.is_proportional, present)
         model.first.copy_(fit.first)
         model.second.copy_(fit.second)
 
@@ -219,14 +221,14 @@ def _deepen(
 
 
 def fit_effects(rows: Rows, held_out: Rows | None, epochs: int) -> Fit:
-    """Try an additive effect and, without negative values, a proportional one. Keep the better.
+    """Try an additive effect and a proportional one, and keep the better.
 
     Held-out rows decide whether the MLP is used, and when its training stops.
     """
     tuning, candidates = rows.network.tuning, []
     evidence = held_out.windows.evidence() if held_out else 1
     margin = tuning.covariate_gain + tuning.chance_gain / evidence**0.5
-    for is_proportional in (False,) if (rows.target < 0).any() else (False, True):
+    for is_proportional in (False, True):
         course = _deepen(rows, rows.linear_fit(is_proportional), tuning.covariate_rate, held_out)
         error, linear = next(course)
         seen = [(error * (1 - margin), linear), *islice(course, 2 * bool(held_out))]

@@ -23,6 +23,7 @@ class Estimator:
         self.network, self.epochs, self.keeps_earlier = network, epochs, False
         self.n_cycles = len(network.calendar.periods)
         self.effects: effects.Fit | None = None
+        self.floor = np.zeros(network.n_variates)
         self.rest = np.zeros((0, 0))
         """The target without its calendar and covariate effects."""
 
@@ -45,11 +46,10 @@ class Estimator:
                 standardise_by(scaler, values.reshape(-1, values.shape[-1]))
         if network.exogenous.n_covariates:
             effects.choose_covariates(network, training)
-            check = held_out and effects.Rows(network, held_out, fit_sizes(network, held_out))
+            self.floor = np.fmin.reduce(training.visible(), initial=0)
+            check = None if held_out is None else self._rows(held_out)
+            self.effects = effects.fit_effects(self._rows(training), check, self.epochs)
         sizes = fit_sizes(network, training)
-        if network.exogenous.n_covariates:
-            rows = effects.Rows(network, training, sizes)
-            self.effects = effects.fit_effects(rows, check, self.epochs)
         self._attach(training, held_out)
         self._fit_cycles(training, sizes)
         if held_out is not None and self._drop_cycles(held_out):
@@ -71,10 +71,13 @@ class Estimator:
         sizes = fit_sizes(self.network, windows)
         if self.effects is not None:
             epochs = max(1, round(self.network.tuning.refit_share * self.epochs / 2))
-            effects.refit_effects(effects.Rows(self.network, windows, sizes), self.effects, epochs)
+            effects.refit_effects(self._rows(windows), self.effects, epochs)
         self._attach(windows)
         self._fit_cycles(windows, sizes)
         return self._fit_leaders(windows)
+
+    def _rows(self, windows: Windows) -> effects.Rows:
+        return effects.Rows(self.network, windows, fit_sizes(self.network, windows), self.floor)
 
     def _drop_cycles(self, held_out: Windows) -> bool:
         """Leave out the longest cycles while the held-out forecasts gain by it."""
@@ -100,7 +103,8 @@ class Estimator:
         if windows.effects is not None:
             is_proportional = table["is_proportional"].numpy().T
             factor = np.exp(windows.effects * is_proportional)
-            rest = rest / np.where(factor > network.tuning.least_factor, factor, np.nan)
+            factor = np.where(factor > network.tuning.least_factor, factor, np.nan)
+            rest = (rest - (floor := table["floor"].numpy().T)) / factor + floor
             rest = rest - windows.effects * ~is_proportional * sizes
         levels = pd.DataFrame(rest).groupby(windows.row_owners).transform("median").to_numpy()
         rest = rest - levels

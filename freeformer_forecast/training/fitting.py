@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike
 
 from freeformer_forecast.clock import Clock
 from freeformer_forecast.config import NetworkConfig, TrainingConfig
@@ -17,8 +16,9 @@ from freeformer_forecast.training.calibration import calibrate
 from freeformer_forecast.training.descent import MakeOptimiser, Selection, descend
 from freeformer_forecast.training.estimation import Estimator
 from freeformer_forecast.training.held_out import forecast_held_out
+from freeformer_forecast.training.leaders import neighbourhoods
 from freeformer_forecast.training.loss import Criterion
-from freeformer_forecast.training.plan import Plan, resolve_fit, resolve_network, with_groups
+from freeformer_forecast.training.plan import Plan, resolve_fit, resolve_network
 from freeformer_forecast.training.summary import Summary, summarise
 from freeformer_forecast.training.windows import Shape, Table, Windows, pad_rows
 
@@ -52,7 +52,7 @@ def fit(
     estimator.fit(plan.training, plan.held_out, is_first=is_first)
 
     # 2. Search for the weights that forecast the held-out rows best.
-    plan = with_groups(plan, network)
+    plan = replace(plan, groups=neighbourhoods(network))
     selection = search(plan) if search else descend(network, plan, criterion, make_optimiser)
 
     # 3. Calibrate on those forecasts, unless an earlier fit trained on their rows.
@@ -69,7 +69,9 @@ def fit(
         estimator.refit(plan.everything)
         if refit_steps := round(network.tuning.refit_share * selection.best_steps):
             refit = replace(plan, training=plan.everything, held_out=None, seed=seed + 1)
-            refit = with_groups(replace(refit, steps_per_epoch=refit_steps, epochs=1), network)
+            refit = replace(
+                refit, steps_per_epoch=refit_steps, epochs=1, groups=neighbourhoods(network)
+            )
             descend(network, refit, criterion, make_optimiser, rate_factor=0.5)
     for part in (plan.training, plan.held_out, windows):
         if part is not None:
@@ -78,7 +80,7 @@ def fit(
 
 
 def fit_arrays(
-    target: ArrayLike | list[ArrayLike],
+    target: Any,
     *,
     times: Any = None,
     past_covariates: Any = None,
@@ -121,7 +123,7 @@ def fit_arrays(
             columns(values),
             past_covariates=columns(past, len(values)),
             future_covariates=columns(future, len(values)),
-            position=clock and clock.positions(stamps[: len(values)]),
+            position=None if clock is None else clock.positions(stamps[: len(values)]),
         )
         for values, stamps, past, future in zip(
             targets, each(times), each(past_covariates), each(future_covariates), strict=True

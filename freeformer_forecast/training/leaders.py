@@ -148,19 +148,32 @@ def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
     )
 
 
-def neighbourhoods(network: FreEformer) -> Array:
-    """(variates, size): each variate, its leaders, theirs, and so on, filled up at random."""
+def neighbourhoods(network: FreEformer) -> Array | None:
+    """The variates that a training window of wide data may hold: (variates, size).
+
+    Variates move together, so a few from many windows teach more than all from a few. A row is a
+    variate, its leaders, theirs, and so on, filled up at random.
+    """
     count, size = network.n_variates, network.tuning.neighbourhood
-    leaders = [[] for _ in range(count)]  # type: list[list[int]]
+    if window_width(network) == count:
+        return None
+    leaders: list[list[int]] = [[] for _ in range(count)]
     if isinstance(network.leaders, Leaders):
         numbers = network.columns["leaders"] - 1 - network.leaders.n_covariates
         leaders = [[one for one in row if one >= 0] for row in numbers.tolist()]
     rng, groups = np.random.default_rng(0), []
     for variate in range(count):
-        others, group, queue = iter(rng.choice(count, size, replace=False).tolist()), [], [variate]
+        others, queue = iter(rng.choice(count, size, replace=False).tolist()), [variate]
+        group: list[int] = []
         while len(group) < size:
             if (member := queue.pop(0) if queue else next(others)) not in group:
                 group.append(member)
                 queue += leaders[member]
         groups.append(group)
     return np.array(groups)
+
+
+def window_width(network: FreEformer) -> int:
+    """The variates in a training window. The published network's dense B needs them all."""
+    count = network.n_variates
+    return min(count, network.tuning.neighbourhood) if network.config.additions else count

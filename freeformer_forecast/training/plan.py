@@ -1,7 +1,7 @@
 """Make every decision of a fit, from the data and the user's arguments."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,12 @@ from freeformer_forecast.config import NetworkConfig, TrainingConfig
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Calendar, Cycles
 from freeformer_forecast.training.cycles import fit_profiles
+from freeformer_forecast.training.leaders import window_width
 from freeformer_forecast.training.periods import MAX_COLUMNS, find_periods
 from freeformer_forecast.training.windows import Array, Shape, Table, Windows, fixed_sample
 from freeformer_forecast.tuning import Tuning
+
+PAPER_PATIENCE = 8
 
 Key = Array | tuple[Array, Array]
 
@@ -138,14 +141,10 @@ def resolve_fit(
         count = min(count, tuning.held_out_tokens // 3) if len(windows.tables) == 1 else count
         validation = validation.subset(fixed_sample(len(validation), count))
 
-    if network.config.additions and network.config.dropout:
-        training, everything = (
-            part and part.subset(slice(None)) for part in (training, everything)
-        )
-        for part in filter(None, (training, everything)):
-            part.shift_share = tuning.shift_share
+    share = tuning.shift_share * (network.config.additions and network.config.dropout > 0)
+    training, everything = training.with_shifts(share), everything and everything.with_shifts(share)
 
-    width = min(n_variates, tuning.neighbourhood) if _is_wide(network) else n_variates
+    width = window_width(network)
     tokens = len(training) * n_variates
     batch_size = config.batch_size or max(1, min(tuning.batch_tokens, tokens // 8 + 1) // width)
     factor = tuning.thorough_factor if config.effort == "thorough" else 1
@@ -176,17 +175,3 @@ def resolve_fit(
         seed,
         margin=0 if patience is None else margin,
     )
-
-
-PAPER_PATIENCE = 8
-
-
-def _is_wide(network: FreEformer) -> bool:
-    """Variates move together, so a few from many windows teach more than all from a few."""
-    return network.config.additions and network.n_variates > network.tuning.neighbourhood
-
-
-def with_groups(plan: Plan, network: FreEformer) -> Plan:
-    from freeformer_forecast.training.leaders import neighbourhoods
-
-    return replace(plan, groups=neighbourhoods(network)) if _is_wide(network) else plan

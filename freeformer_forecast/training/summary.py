@@ -1,6 +1,7 @@
 """What a fit found and chose."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from freeformer_forecast.clock import Clock
 from freeformer_forecast.nn import FreEformer
@@ -100,7 +101,7 @@ def summarise(
             (n_past + model.used[is_used & (model.standardise.inverse_deviation > 0)]).tolist()
         )
         effect = "proportional" if table["is_proportional"].any() else "additive"
-    labels = list(enumerate(names or range(n_past + n_future)))
+    labels: list[tuple[int, Any]] = list(enumerate(names or range(n_past + n_future)))
     errors: list[float | None] = [None, None]
     if held_out is not None:
         forecasts = held_out.point, held_out.naive

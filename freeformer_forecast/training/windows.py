@@ -181,6 +181,11 @@ class Windows:
         part.limits = self.limits if limits is None else limits
         return part
 
+    def with_shifts(self, share: float) -> Self:
+        part = copy.copy(self)
+        part.shift_share = share
+        return part
+
     def evidence(self) -> float:
         """Roughly how many independent forecasts the windows hold. Series move together."""
         firsts = np.flatnonzero(np.diff(self.owners, prepend=-1))
