@@ -54,7 +54,7 @@ class Tuning:
 
     # Training
     hold_out_share: float = 0.15
-    batch_tokens: int = 256
+    batch_tokens: int = 192
     held_out_tokens: int = 2_048
     epoch_scale: float = 2.2
     """An epoch has this many steps times the fourth root of the training tokens."""

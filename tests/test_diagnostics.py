@@ -223,7 +223,6 @@ def test_the_leaders_are_named_with_their_lags_in_the_callers_order(river):
     assert report.leaders.iloc[:, :3].to_numpy().tolist() == [
         ["upper", "rain", 6],
         ["lower", "upper", 4],
-        ["lower", "rain", 10],
     ]
     assert list(report.learned_share.index) == [
         (branch, layer) for branch in ("real", "imaginary") for layer in (0, 1)
@@ -240,7 +239,7 @@ def test_the_leaders_are_named_with_their_lags_in_the_callers_order(river):
 def test_a_leader_that_is_not_given_is_not_listed(river):
     model, y = river
     report = model.explain_attention(ts(y[["apart", "lower"]]))
-    assert list(report.leaders["leader"]) == ["rain"]
+    assert report.leaders.empty
     assert_same(report.matrices["real", 0, "learned"] > 0, np.eye(2))
 
 

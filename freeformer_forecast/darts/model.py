@@ -9,6 +9,7 @@ from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from darts import TimeSeries
 from darts.models.forecasting.forecasting_model import ForecastingModel
 from darts.models.forecasting.pl_forecasting_module import PLForecastingModule
@@ -683,7 +684,9 @@ class FreEformerModel(MixedCovariatesTorchModel):
         return self._read_windows(n, series, [past_covariates, future_covariates], origins)
 
 
-add_safe_globals([FreEformerModel])
+# The second is how pickle's default protocol rebuilds an array. Darts 0.48 does not list it,
+# so its ensembles could not be loaded.
+add_safe_globals([FreEformerModel, np.zeros(1).__reduce_ex__(5)[0]])
 
 
 def _checked_zone(zone: Any) -> str | None:

@@ -54,7 +54,7 @@ class Gates(nn.Module):
         scores = ((center - usual) / deviation).nan_to_num(1e3).clamp(-1e3, 1e3).float()
         # Far from its usual level, a series has shifted or is another one, and will not return.
         nearness = (-(scores / 4).square().square()).exp()
-        size = (window.scale / deviation).nan_to_num().clamp(0.01, 100).log().float()
+        size = (window.scale / deviation).nan_to_num().clamp(0.01, 100.0).log().float()
         moves, signs = [], [nearness * scores, nearness * size, nearness]
         if self.has_covariates:
             before, after = (

@@ -22,7 +22,7 @@ from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.exogenous import Exogenous
 from freeformer_forecast.nn.features import Describer
-from freeformer_forecast.nn.forecast import Forecast, Spread
+from freeformer_forecast.nn.forecast import Forecast
 from freeformer_forecast.nn.gates import Gates, NoGates
 from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.leaders import Leaders, NoLeaders
@@ -214,10 +214,9 @@ class FreEformer(nn.Module):
             "gates": gated * window.scale,
         }
         width = window.scale.abs() * (log_width + future.log_factor).exp()
-        sides = decoded.spread.sides * self.calibration.widening * width.unsqueeze(-2)
         return Forecast(
             self.exogenous.restored(future, parts),
-            Spread(sides, decoded.spread.shape),
+            self.calibration(decoded.spread, width),
             self.tuning.levels,
             *limits(self.config.bounds, inputs, columns),
             columns["dispersion"],

@@ -1,48 +1,81 @@
-"""Calibrate intervals and paths on held-out forecasts."""
+"""Calibrate intervals, means and paths on held-out forecasts."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from freeformer_forecast.nn import FreEformer
+from freeformer_forecast.training.copula import normal_scores, thinned, update_loadings
 from freeformer_forecast.training.cycles import tamed
 from freeformer_forecast.training.held_out import HeldOut
 from freeformer_forecast.training.windows import Array, Windows, fixed_sample
 
-# The quantiles at this place from each end bound the interval that is made to cover: 80%.
+# The quantiles at this place from each end bound the interval that sets the width: 80%.
 RANK = 1
-MAX_ROWS = 2**13
+# A finer correction needs this many times the evidence of the width as a whole.
+DETAIL = 10
 
 
-def _widening(ratios: Tensor, level: float, network: FreEformer, evidence: float) -> Tensor:
-    """For each step, the log of the factor that leaves ``level`` of the errors beyond one side."""
-
-    def needed(values: Tensor) -> float:
-        values = values[~values.isnan()]
-        return (
-            float(np.log(np.quantile(values.numpy(), 1 - level).clip(0.1, 10)))
-            if len(values)
-            else 0
-        )
-
-    ratios = ratios.flatten(0, 1)
-    ratios = ratios[:: len(ratios) // MAX_ROWS + 1]
-    pooled, shares = needed(ratios), network.shares.cpu()
-    by_knot = torch.tensor([needed(ratios[:, share > 0]) - pooled for share in shares]).to(shares)
-    trust = evidence / (evidence + 10 * network.tuning.prior_evidence)
-    return pooled + trust * by_knot @ shares
+def _needed(ratios: Tensor, level: float) -> float:
+    """The factor that leaves ``level`` of the ratios above it. Those of a constant do not count."""
+    finite = thinned(ratios[ratios.isfinite()]).numpy()
+    return float(np.quantile(finite, 1 - level).clip(0.1, 10)) if len(finite) else 1.0
 
 
-def _loadings(scores: Tensor, rank: int) -> Tensor:
-    """Loadings (columns, rank) for the correlations of (rows, columns), by probabilistic PCA."""
-    scores = scores / scores.square().sum(0).sqrt().clamp(min=1e-9)
-    count = min(rank, *scores.shape)
-    _, values, vectors = torch.svd_lowrank(scores, min(count + 4, *scores.shape), niter=4)
-    variances = values[:count].square()
-    n_rest = scores.shape[1] - count
-    noise = (scores.square().sum() - variances.sum()) / n_rest if n_rest else variances[-1]
-    loadings = vectors[:, :count] * (variances - noise).clamp(min=0).sqrt()
-    return torch.nn.functional.pad(loadings, (0, rank - count))
+def _widening(sides: list[Tensor], network: FreEformer, detail: float) -> Tensor:
+    """For each step, the log of a factor on the spread, from the errors over each side's reach."""
+    level, shares = network.tuning.levels[RANK], network.shares.cpu().float()
+
+    def needed(steps: Tensor) -> float:
+        # A spell that was high or low throughout shows how far off one can be, not on which side.
+        return float(np.log(np.mean([_needed(side[..., steps], level) for side in sides])))
+
+    pooled = needed(shares.any(0))
+    logs = (
+        pooled + detail * shares.new_tensor([needed(one > 0) - pooled for one in shares]) @ shares
+    )
+    # A calm spell proves less than a wild one, so a learned spread narrows only half-way.
+    return logs.where(logs > 0, logs / (1 + network.config.additions))
+
+
+def _tails(errors: Tensor, offsets: Tensor, levels: tuple[float, ...], detail: float) -> Tensor:
+    """A map on the offsets that gives the data's own shape around the 80% interval."""
+    last, mapping = len(levels) - 1, torch.eye(len(levels), dtype=torch.float32)
+
+    def width(rank: int) -> float:
+        places = rank, last - rank
+        return float(np.mean([_needed(errors / offsets[..., at], levels[rank]) for at in places]))
+
+    for rank in set(range(last // 2)) - {RANK}:
+        factor = (width(rank) / width(RANK)) ** detail
+        for at, anchor in ((rank, RANK), (last - rank, last - RANK)):
+            ratio = float((offsets[..., at] / offsets[..., anchor]).nanmedian().nan_to_num(0))
+            if (factor > 1) == (rank > RANK):
+                # Toward the 80% quantile, by a share of the gap, so that it cannot cross it.
+                share = min((factor - 1) * ratio / (1 - ratio), 0.7)
+                mapping[at, at], mapping[anchor, at] = 1 - share, share
+            else:
+                mapping[at, at] = factor
+    return mapping
+
+
+def _mean_gain(held_out: HeldOut, reach: Tensor) -> float:
+    """A ridge regression of the errors on the mean's offset from the median, shrunk toward 1."""
+    offsets = (held_out.mean - held_out.median) / reach
+    misses = ((held_out.target - held_out.mean) / reach).clamp(-10, 10)
+    is_known = misses.isfinite()
+    offsets, misses = offsets[is_known], misses[is_known]
+    # Overlapping windows repeat each value once for each step.
+    penalty = 4 * reach.shape[-1] * misses.square().mean()
+    return float((1 + offsets @ misses / (offsets @ offsets + penalty)).nan_to_num(1).clamp(0, 2))
+
+
+def _dispersion(held_out: HeldOut) -> Tensor:
+    """By the method of moments, with each count weighted as a negative binomial's would be."""
+    mean, target = held_out.mean.clamp(min=1e-3).double(), held_out.target
+    weights = (1 + mean).pow(-2).where(~(target - mean).isnan(), 0)
+    excess = (((target - mean).square() - mean) * weights).nansum((0, 2))
+    return (excess / (mean.square() * weights).nansum((0, 2)).clamp(min=1e-9)).clamp(min=0)[:, None]
 
 
 def _growth(rest: Array, windows: Windows, network: FreEformer) -> Tensor:
@@ -75,61 +108,28 @@ def calibrate(
 ) -> None:
     """Move the calibration toward what ``held_out`` shows, in proportion to the evidence."""
     calibration, table, tuning = network.calibration, network.columns, network.tuning
-    evidence = windows.evidence()
-    earlier = min(float(calibration.evidence), 10 * tuning.prior_evidence)
-    share = evidence / (evidence + earlier + tuning.prior_evidence * network.config.additions)
-    # A total over the horizon is one forecast, where its steps were several.
-    by_total = evidence / (evidence + earlier + tuning.prior_evidence * network.horizon**0.5)
+    evidence, prior = windows.evidence(), tuning.prior_evidence
+    earlier = min(float(calibration.evidence), DETAIL * prior)
     calibration.evidence.add_(evidence)
-    errors = held_out.target - held_out.median
-    ratios = [errors / held_out.offsets[..., rank] for rank in (RANK, -1 - RANK)]
-    # A value on a bound, or a constant, says nothing about the spread.
-    finite = (ratio.where(ratio.isfinite(), torch.nan) for ratio in ratios)
-    logs = torch.stack([_widening(one, tuning.levels[RANK], network, evidence) for one in finite])
-    # A spell that was high or low throughout shows how far off one can be, not on which side.
-    logs = logs.exp().mean(0).log()
-    # A calm spell proves less than a wild one, so a spread that was learned narrows only half-way.
-    logs = logs.where(logs > 0, logs / (1 + network.config.additions))
-    calibration.widening.mul_((share * logs).exp().to(calibration.widening))
 
-    # Normal scores, by rank among each column's standardised errors.
-    standard = ratios[1].where(errors > 0, -ratios[0]).transpose(0, 1).flatten(1)
-    counts = standard.isfinite().sum(1, keepdim=True)
-    standard = standard.where(standard.isfinite(), torch.inf).contiguous()
-    ordered = standard.sort().values
-    ranks = torch.searchsorted(ordered, standard) + torch.searchsorted(
-        ordered, standard, right=True
-    )
-    scores = torch.special.ndtri(ranks / (2 * counts)).where(standard.isfinite(), 0).float()
-    scores = scores.unflatten(1, (len(errors), -1))
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        by_step = scores.flatten(0, 1)
-        by_step = by_step[:: len(by_step) // MAX_ROWS + 1]
-        old = calibration.step_loadings.cpu().float()
-        calibration.step_loadings.copy_(
-            _blend(old, _loadings(by_step, tuning.copula_rank), by_total)
-        )
-        by_column = scores.flatten(1).T
-        by_column = by_column[:: len(by_column) // MAX_ROWS + 1]
-        found = _loadings(by_column, tuning.copula_rank)
-        table["loadings"].copy_(_blend(table["loadings"].cpu().float(), found, share))
+    def share(prior: float) -> float:
+        return evidence / (evidence + earlier + prior)
 
-    # The method of moments, with each count weighted as a negative binomial's would be.
-    mean, seen = held_out.mean.clamp(min=1e-3).double(), ~errors.isnan()
-    excess = ((held_out.target - mean).square() - mean).where(seen, 0) / (1 + mean).square()
-    dispersion = excess.sum((0, 2)) / (mean / (1 + mean)).square().where(seen, 0).sum((0, 2)).clamp(
-        min=1e-9
-    )
-    table["dispersion"].lerp_(
-        dispersion.clamp(min=0)[:, None].to(table["dispersion"]), evidence / (evidence + earlier)
-    )
+    errors, offsets = held_out.target - held_out.median, held_out.offsets
+    below, above = (errors / offsets[..., rank] for rank in (RANK, -1 - RANK))
+    logs = _widening([below, above], network, share(DETAIL * prior))
+    factors = (logs * share(prior * network.config.additions)).exp()
+    calibration.widening.mul_(factors.to(calibration.widening))
+    gain = _mean_gain(held_out, offsets[..., -1 - RANK] - offsets[..., RANK]) / factors.mean()
+    gaps = _tails(errors, offsets, tuning.levels, share(DETAIL * prior))
+    reshaping = calibration.reshaping
+    reshaping.copy_(reshaping @ torch.block_diag(gaps, gain.view(1, 1)).to(reshaping))
+
+    # A total over the horizon is one forecast where its steps are several, so it tells less.
+    scores = normal_scores(above.where(errors > 0, -below).transpose(0, 1).flatten(1))
+    by_step = scores.unflatten(1, (len(errors), -1)).flatten(0, 1)
+    update_loadings(calibration.step_loadings, by_step, share(prior * network.horizon**0.5))
+    update_loadings(table["loadings"], scores.T, share(prior))
+
+    table["dispersion"].lerp_(_dispersion(held_out).to(table["dispersion"]), share(0))
     calibration.growth.copy_(_growth(rest, training, network))
-
-
-def _blend(old: Tensor, new: Tensor, share: float) -> Tensor:
-    """The loadings of a weighted mean of two correlation matrices, at the same rank."""
-    both = torch.cat([old * (1 - share) ** 0.5, new * share**0.5], 1)
-    _, _, directions = torch.linalg.svd(both, full_matrices=False)
-    loadings = both @ directions[: old.shape[1]].T
-    return torch.nn.functional.pad(loadings, (0, old.shape[1] - loadings.shape[1]))

@@ -77,8 +77,11 @@ def _shares(spectra: Array, tuning: Tuning) -> tuple[Array, bool]:
     noise = np.maximum.reduce([noise, *smooth])
     ratios = np.minimum(np.abs(spectra.mean(0)) ** 2 / noise.clip(1e-300), 1e6)
     pooled = np.expm1(np.log1p(ratios).mean(1, keepdims=True))
-    # The largest of many ratios is high by chance, and less so the more columns agree on it.
-    by_chance = np.log1p(tuning.significance + 2 * np.log(len(pooled))) / ratios.shape[1] ** 0.25
+    # The largest of many ratios is high by chance, less so with more stretches and columns.
+    by_chance = (
+        np.log1p((tuning.significance + 2 * np.log(len(pooled))) * (1 + 4 / count**2))
+        / ratios.shape[1] ** 0.25
+    )
     stands_out = np.log1p(pooled).max() > by_chance or np.log1p(pooled).mean() > 1
     # James-Stein shrinkage. A column's own evidence is noisy, so the others' counts too.
     shares = 1 - tuning.cycle_shrinkage / np.sqrt(ratios * pooled).clip(tuning.cycle_shrinkage)

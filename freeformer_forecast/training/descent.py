@@ -100,10 +100,12 @@ class Selection:
 
     @property
     def has_stalled(self) -> bool:
-        # The first steps often lose a little, so the starting weights are no bar here.
         patience, trained = self.plan.patience, self.losses[1:]
         if patience is None or len(trained) <= patience:
             return False
+        # The first steps often lose a little, so the starting weights are a bar only from half-way.
+        if 2 * len(trained) >= self.plan.epochs and min(trained) > self.losses[0]:
+            return True
         earlier, gain = min(trained[:-patience]), self.tuning.least_gain * (not self.plan.is_paper)
         return min(trained[-patience:]) >= earlier - gain * abs(earlier)
 

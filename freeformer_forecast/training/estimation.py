@@ -15,6 +15,8 @@ from freeformer_forecast.training.leaders import fit_leaders
 from freeformer_forecast.training.sizes import fit_sizes, standardise_by, store
 from freeformer_forecast.training.windows import Array, Windows
 
+SURE_REPEATS = 8
+
 
 class Estimator:
     """``fit`` uses the training rows alone, and ``refit`` takes in the held-out ones."""
@@ -83,8 +85,9 @@ class Estimator:
         """Leave out the longest cycles while the held-out forecasts gain by it."""
         network, profiles = self.network, self.network.columns["profiles"]
         sample = held_out.subset(slice(None, None, 2))
-        # A single series' shortest cycle has many repeats, and training learns how far to trust it.
-        least = int(len(held_out.tables) == 1)
+        # A panel's profile may suit none of its series. One series' is sound if it repeats often.
+        often = sum(period * SURE_REPEATS <= len(self.rest) for period in network.calendar.periods)
+        least = max(1, often) if len(held_out.tables) == 1 else 0
         lowest = held_out_loss(network, sample, None) if self.n_cycles > least else 0
         while self.n_cycles > least:
             kept, first = profiles.clone(), sum(network.calendar.sizes[: self.n_cycles - 1])

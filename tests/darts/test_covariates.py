@@ -101,12 +101,14 @@ def test_rolling_forward_on_past_covariates_says_to_raise_the_horizon(trained):
         trained.historical_forecasts(SERIES, forecast_horizon=8, retrain=False)
 
 
-def test_a_backtest_sees_no_past_covariate_after_its_origin(trained):
+def test_a_backtest_sees_no_past_covariate_after_its_origin():
+    led = ts(waves().add(PAST["p"].shift(2, fill_value=10)[:200], axis=0))
+    trained = model(effort="quick").fit(led, ts(PAST), verbose=False)
     changed = PAST.copy()
     changed[100:] = 99.0
     first, second = (
         trained.historical_forecasts(
-            SERIES, ts(past), forecast_horizon=6, retrain=False, last_points_only=False
+            led, ts(past), forecast_horizon=6, retrain=False, last_points_only=False
         )
         for past in (PAST, changed)
     )

@@ -246,7 +246,7 @@ def test_an_epoch_count_means_whole_passes_in_each_fit(options, fit):
     for _ in range(2):
         trained.fit(ts(ringing()), verbose=False, **fit)
         assert (trained.epochs_trained, trained.summary().steps) == (2, 2 * -(-n_windows // 32))
-        errors.append(error_on(trained, ringing(seed=1)))
+        errors.append(error_on(trained, ringing()))
     assert errors[1] < errors[0]
 
 
@@ -343,7 +343,7 @@ def test_our_whole_windows_are_the_samples_of_darts_dataset(stride, most):
 
 
 def test_a_few_samples_of_a_long_series_still_train():
-    trained, watch = watched(waves(1000), {"max_samples_per_ts": 60})
+    trained, watch = watched(waves(1000), {"max_samples_per_ts": 60}, dropout=0)
     assert trained.summary().steps and watch.validated
     assert watch.trained_on <= set(waves(1000)[-66:].to_numpy().ravel())
 
@@ -402,6 +402,7 @@ def test_dataloader_options_apply_or_are_refused(usual):
     watch = Watch()
     fitted(
         fit={"dataloader_kwargs": in_order},
+        dropout=0,
         pl_trainer_kwargs={"callbacks": [watch], "max_steps": 3},
     )
     assert watch.trained_on == set(waves()[24:32].to_numpy().ravel())

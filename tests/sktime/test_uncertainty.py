@@ -16,7 +16,7 @@ from freeformer_forecast.sktime.distribution import SCORES, QuantileDistribution
 
 Y, FH = waves(1700, noise=0.5), range(1, 13)
 LEVELS = [0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975]
-WALK = pd.Series(np.random.default_rng(0).normal(size=3000).cumsum())
+WALK = pd.Series(np.random.default_rng(0).normal(size=8000).cumsum())
 COUNTS = pd.Series(np.random.default_rng(0).poisson(0.6, 400))
 
 
