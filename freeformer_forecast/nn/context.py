@@ -31,9 +31,7 @@ class Context(nn.Module):
         self.static = Standardiser(n_static, tuning.covariate_limit)
         count = calendar.n_waves + 2 * n_past + n_static + gap_steps + n_others
         layers = (
-            [Linear(count, width // 2), nn.GELU(), silent(Linear(width // 2, width))]
-            if count
-            else []
+            [_embedding(count, width // 2), nn.GELU(), silent(width // 2, width)] if count else []
         )
         self.layers = nn.Sequential(*layers)
 
@@ -50,9 +48,10 @@ class Context(nn.Module):
             return 0.0
         assert inputs.position is not None
         origin = inputs.position[:, window.values.shape[-1] - 1, None]
-        features = [columns["embedding"], *signs]
+        features = [columns["embedding"]]
         if self.calendar.periods:
             features.append(self.calendar.waves(origin))
+        features += signs
         if inputs.static_covariates is not None:
             features.append(self.static(inputs.static_covariates).nan_to_num())
         if past is not None:
@@ -66,3 +65,11 @@ class Context(nn.Module):
         return self.layers(
             torch.cat([x.expand(batch, variates, -1).to(like) for x in features], -1)
         )
+
+
+def _embedding(count: int, width: int) -> Linear:
+    """Drawn feature by feature, so that more features leave the earlier ones' weights alone."""
+    layer = silent(count, width)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        layer.weight.T.copy_((torch.rand(count, width) - 0.5) / 3)
+    return layer

@@ -7,7 +7,7 @@ from freeformer_forecast.nn.columns import Columns, ColumnTable
 from freeformer_forecast.nn.exogenous import Known
 from freeformer_forecast.nn.features import compress
 from freeformer_forecast.nn.gaps import masked_mean
-from freeformer_forecast.nn.products import Linear, silent
+from freeformer_forecast.nn.products import silent
 from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
 
@@ -37,7 +37,7 @@ class Gates(nn.Module):
         self.n_signs = 3 + 2 * covariates + leaders * len(shares)
         self.runs = [n_waves, 2 * n_effects * len(shares)]
         self.register_buffer("shares", shares, False)
-        self.weights = silent(Linear(tuning.width, sum(self.runs)))
+        self.weights = silent(tuning.width, sum(self.runs))
         # The median and deviation of what the calendar and the covariates leave.
         table.add("usual_rest", torch.zeros(2, dtype=torch.float64))
 

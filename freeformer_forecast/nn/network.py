@@ -121,7 +121,9 @@ class FreEformer(nn.Module):
         self.columns = table = ColumnTable(n_variates)
         table.add("usual_level", torch.tensor([torch.nan, 0], dtype=torch.float64))
         table.add("is_signed", torch.zeros(1, dtype=torch.bool))
-        self.exogenous = Exogenous(table, self.calendar, n_future_covariates, lookback, tuning)
+        # Covariates use up no random numbers, so that useless ones leave a fit as it would be.
+        with torch.random.fork_rng(devices=[]):
+            self.exogenous = Exogenous(table, self.calendar, n_future_covariates, lookback, tuning)
         self.past = Standardiser(n_past_covariates, tuning.covariate_limit)
         self.calibration = Calibration(table, self.horizon, tuning)
         self.is_linked = additions and attention == "enhanced" and n_variates > 1
@@ -162,7 +164,7 @@ class FreEformer(nn.Module):
             example = self.describe(self.norm(empty), empty, empty[:, :1])
             self.trunk = Trunk(example.features.shape[-1], width)
             self.head = Head(example, len(self.shares), tuning)
-            silent(self.mixer.head)
+            self.mixer.head = silent(self.mixer.head.in_features, width)
             if pretrained:
                 self._load_starting_weights()
         else:

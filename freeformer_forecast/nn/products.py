@@ -73,8 +73,9 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-def silent(layer: Linear) -> Linear:
-    """The layer with no effect, so that it leaves the starting forecast as it is."""
+def silent(n_inputs: int, n_outputs: int) -> Linear:
+    """A layer that starts with no effect, and uses up no random numbers."""
+    layer = Linear(n_inputs, n_outputs, device="meta").to_empty(device="cpu")
     for weight in layer.parameters():
         nn.init.zeros_(weight)
     return layer

@@ -49,7 +49,8 @@ def fit(
 
     # 1. Estimate the effects, cycles and leaders, without the held-out rows.
     estimator = Estimator(network, plan.covariate_epochs)
-    estimator.fit(plan.training, plan.held_out, is_first=is_first)
+    with torch.random.fork_rng(devices=[]):
+        estimator.fit(plan.training, plan.held_out, is_first=is_first)
 
     # 2. Search for the weights that forecast the held-out rows best.
     plan = replace(plan, groups=neighbourhoods(network))

@@ -1,7 +1,7 @@
 """Make every decision of a fit, from the data and the user's arguments."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from freeformer_forecast.clock import Clock
 from freeformer_forecast.config import NetworkConfig, TrainingConfig
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.calendar import Calendar, Cycles
-from freeformer_forecast.training.cycles import fit_profiles
+from freeformer_forecast.training.cycles import fit_profiles, tamed
 from freeformer_forecast.training.leaders import window_width
 from freeformer_forecast.training.periods import MAX_COLUMNS, find_periods
 from freeformer_forecast.training.windows import Array, Shape, Table, Windows, fixed_sample
@@ -36,6 +36,8 @@ def resolve_network(
     longest = min(config.input_chunk_length or tuning.max_auto_lookback, rows)
     periods = find_periods(tables, clock, longest, tuning)
     lookback = config.input_chunk_length
+    if lookback is None and len(periods) > 1 and 2 * periods[1] > longest:
+        periods = periods[:1]
     if lookback is None and config.additions:
         repeats = tuning.long_repeats if len(periods) > 1 else tuning.repeats
         wanted = max(repeats * max(periods, default=1), tuning.spans[-1] + tuning.spans[-2])
@@ -68,10 +70,20 @@ def _find_cycles(
     lengths += [own for own in periods if all(abs(own / other - 1) > 0.01 for other in lengths)]
     chosen = [tables[number] for number in fixed_sample(len(tables), 8 * MAX_COLUMNS)]
     columns = fixed_sample(tables[0].target.shape[1], MAX_COLUMNS)
-    sample = [Table(one.target[:, columns], position=one.position) for one in chosen]
+    sample = [
+        replace(one, target=one.target[:, columns], origins=None, weight=None) for one in chosen
+    ]
     windows, calendar = Windows(sample, Shape(1, 0, 1)), Calendar(tuple(1 / np.sort(lengths)))
-    values = windows.visible() / windows.units[windows.row_owners]
-    found = [float(1 / one) for one in fit_profiles(calendar, windows, values, tuning).evident]
+    views = [windows.visible() / windows.units[windows.row_owners]]
+    if (known := windows.future_covariates) is not None and known.shape[1] <= tuning.max_covariates:
+        # A covariate's effect can hide a cycle, so look again without its linear part.
+        terms, values = (np.nan_to_num(tamed(x.astype(float))) for x in (known, views[0]))
+        slopes = np.linalg.lstsq(np.diff(terms, axis=0), np.diff(values, axis=0))[0]
+        views.append(views[0] - terms @ slopes)
+    evident = {
+        one for view in views for one in fit_profiles(calendar, windows, view, tuning).evident
+    }
+    found = [float(1 / period) for period in sorted(evident)]
     return Cycles(clock.unit, clock.step, tuple(found)) if found else None
 
 
@@ -151,9 +163,10 @@ def resolve_fit(
     steps = round(tuning.epoch_scale * tokens**0.25 * factor**0.5)
     epochs = 0 if config.effort == "quick" else round(tuning.epochs * factor**0.5)
     patience: int | None = round(tuning.patience * factor**0.5)
+    is_pretrained = network.config.pretrained and network.config.additions
     if config.n_epochs is not None:
         steps, epochs, patience = -(-len(windows) // batch_size), config.n_epochs, None
-    elif not (network.config.pretrained and network.config.additions):
+    elif not is_pretrained:
         epochs = max(2 * epochs, 1)
     elif validation is None:
         # With nothing to judge by, the starting weights are the safest.
