@@ -41,6 +41,7 @@ class Tuning:
     covariate_width: int = 48
     covariate_spans: tuple[int, ...] = (4, 16, 64)
     covariate_rate: float = 1e-2
+    covariate_lasso: float = 1e-3
     covariate_gain: float = 0.02
     """The share of the held-out error that the covariates' MLP must remove to be used."""
 

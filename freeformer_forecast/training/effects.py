@@ -215,7 +215,9 @@ def _deepen(
                 before, after = hidden_layer(rows.inputs[pairs[:, chosen]], *trained[:2])
                 misses = ((after - before) @ trained[2] - targets[chosen]).nan_to_num()
                 optimiser.zero_grad()
-                (misses.abs() * counts[chosen]).mean().backward()
+                # A group lasso, so that the inputs that tell nothing drop out.
+                lasso = rows.network.tuning.covariate_lasso * trained[0].norm(dim=1).sum()
+                ((misses.abs() * counts[chosen]).mean() + lasso).backward()
             optimiser.step()
             get_ema_multi_avg_fn(1 - 2 / STEPS_PER_EPOCH)(averaged, trained, 0)
 

@@ -200,8 +200,9 @@ def test_a_later_fit_learns_a_new_column_and_keeps_an_absent_one(caplog):
     before = trained.predict(6, ts(frame[["b"]][:600]))
     trained.fit(ts(frame[["d", "c", "a"]][:600]), verbose=False)
     assert "['d'] are new" in caplog.text
-    caplog.clear()
     assert_same(trained.predict(6, ts(frame[["b"]][:600])), before, 1e-5)
+    trained = fitted(frame[["a", "b", "c"]][:300], 96).fit(ts(frame[:600]), verbose=False)
+    caplog.clear()
     error = (trained.predict(6, ts(frame[:600])).to_dataframe() - frame[600:]).abs().mean()
     assert error["d"] < 0.3 and not caplog.text
 

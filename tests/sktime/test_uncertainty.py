@@ -71,7 +71,12 @@ def test_a_random_walks_interval_keeps_widening_beyond_the_trained_horizon(walke
 def test_a_random_walks_paths_wander(walker):
     paths = walker.predict_samples([4, 8], n_samples=2000)[0].unstack()
     assert paths.corr().iloc[0, 1] == pytest.approx(0.5**0.5, abs=0.12)
-    np.testing.assert_allclose(walker.predict_var([4, 8], cov=True), [[4, 4], [4, 8]], rtol=0.35)
+    # Over several windows, since the spread of one is itself noisy.
+    moved, covariances = copy.deepcopy(walker), []
+    for cutoff in range(7000, 8000, 100):
+        moved.update(WALK[:cutoff], update_params=False)
+        covariances.append(moved.predict_var([4, 8], cov=True).to_numpy())
+    np.testing.assert_allclose(np.mean(covariances, 0), [[4, 4], [4, 8]], rtol=0.35)
 
 
 def test_samples_equal_darts_and_change_nothing(trained):
