@@ -201,9 +201,10 @@ def test_a_later_fit_learns_a_new_column_and_keeps_an_absent_one(caplog):
     trained.fit(ts(frame[["d", "c", "a"]][:600]), verbose=False)
     assert "['d'] are new" in caplog.text
     assert_same(trained.predict(6, ts(frame[["b"]][:600])), before, 1e-5)
-    trained = fitted(frame[["a", "b", "c"]][:300], 96).fit(ts(frame[:600]), verbose=False)
+    trained = fitted(frame[["a", "b", "c"]][:300]).fit(ts(frame[:500]), verbose=False)
     caplog.clear()
-    error = (trained.predict(6, ts(frame[:600])).to_dataframe() - frame[600:]).abs().mean()
+    forecasts = backtest(trained, frame, start=frame.index[500], forecast_horizon=6, stride=6)
+    error = (pd.concat([one.to_dataframe() for one in forecasts]) - frame).abs().mean()
     assert error["d"] < 0.3 and not caplog.text
 
 

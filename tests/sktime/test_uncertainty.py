@@ -71,12 +71,13 @@ def test_a_random_walks_interval_keeps_widening_beyond_the_trained_horizon(walke
 def test_a_random_walks_paths_wander(walker):
     paths = walker.predict_samples([4, 8], n_samples=2000)[0].unstack()
     assert paths.corr().iloc[0, 1] == pytest.approx(0.5**0.5, abs=0.12)
+    np.testing.assert_allclose(walker.predict_var([4, 8], cov=True), paths.cov(), rtol=0.15)
     # Over several windows, since the spread of one is itself noisy.
-    moved, covariances = copy.deepcopy(walker), []
-    for cutoff in range(7000, 8000, 100):
+    moved, widths = copy.deepcopy(walker), []
+    for cutoff in range(6000, 8000, 100):
         moved.update(WALK[:cutoff], update_params=False)
-        covariances.append(moved.predict_var([4, 8], cov=True).to_numpy())
-    np.testing.assert_allclose(np.mean(covariances, 0), [[4, 4], [4, 8]], rtol=0.35)
+        widths.append(np.diff(moved.predict_interval([4, 8], coverage=0.8))[:, 0])
+    np.testing.assert_allclose(np.mean(widths, 0), 2 * 1.2816 * np.sqrt([4, 8]), rtol=0.17)
 
 
 def test_samples_equal_darts_and_change_nothing(trained):
