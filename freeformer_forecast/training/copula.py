@@ -12,13 +12,16 @@ def thinned(rows: Tensor) -> Tensor:
 
 
 def normal_scores(errors: Tensor) -> Tensor:
-    """By rank in each row. A value that is not finite gets 0."""
+    """By the rank of their size in each row. A value that is not finite gets 0.
+
+    Each keeps its sign, since an error that lasts through the held-out rows adds up in a total.
+    """
     is_known = errors.isfinite()
-    errors = errors.where(is_known, torch.inf).contiguous()
-    ordered = errors.sort().values
-    ranks = sum(torch.searchsorted(ordered, errors, right=right) for right in (False, True))
-    levels = ranks / (2 * is_known.sum(1, keepdim=True))
-    return torch.special.ndtri(levels).where(is_known, 0).float()
+    sizes = errors.abs().where(is_known, torch.inf).contiguous()
+    ordered = sizes.sort().values
+    ranks = sum(torch.searchsorted(ordered, sizes, right=right) for right in (False, True))
+    levels = 0.5 + ranks / (4 * is_known.sum(1, keepdim=True))
+    return (torch.special.ndtri(levels) * errors.sign()).where(is_known, 0).float()
 
 
 def update_loadings(loadings: Tensor, scores: Tensor, share: float) -> None:
