@@ -43,7 +43,7 @@ from freeformer_forecast.nn.outputs import Counts
 from freeformer_forecast.training import fitting
 from freeformer_forecast.training.descent import Selection
 from freeformer_forecast.training.estimation import Estimator
-from freeformer_forecast.training.loss import DIVERGED
+from freeformer_forecast.training.loss import DIVERGED, seeks_the_mean
 from freeformer_forecast.training.plan import Plan, resolve_fit, resolve_network
 from freeformer_forecast.training.windows import Shape, Table, Windows
 
@@ -89,6 +89,8 @@ def _blueprint(
         tables = [
             replace(one, target=np.where(one.weight == 0, np.nan, one.target)) for one in tables
         ]
+    if seeks_the_mean(model.pl_module_params["loss_fn"]):
+        overrides["point"] = "mean"
     arguments = resolve_network(
         tables,
         NetworkConfig.pick(model.settings | overrides),

@@ -58,6 +58,13 @@ class PlanData(LightningDataModule):
         self.options.pop("batch_size", None)
         self.shuffle = self.options.pop("shuffle", True)
 
+    def state_dict(self) -> dict[str, Any]:
+        """So that a resumed run draws the batches that it would have drawn."""
+        return {"seed": self.plan.seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.plan = replace(self.plan, **state_dict)
+
     def train_dataloader(self) -> Batches:
         plan = self.plan
         return Batches(plan.training, self._training_keys, plan.steps_per_epoch, self.options)

@@ -18,7 +18,6 @@ from freeformer_forecast.darts import saving
 from freeformer_forecast.darts.facts import Facts
 from freeformer_forecast.darts.likelihoods import as_darts_output, as_darts_parameters, output_for
 from freeformer_forecast.nn import FreEformer
-from freeformer_forecast.nn.calibration import Calibration
 from freeformer_forecast.nn.forecast import Forecast, normal_scores
 from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.rolling import roll
@@ -203,9 +202,7 @@ class FreEformerModule(PLForecastingModule):
             self.eval()
         network = self.network
         if request.mc_dropout or gpu is not None:
-            network = copy.deepcopy(network).to(gpu)
-            for layer in network.modules():
-                layer.training = request.mc_dropout and not isinstance(layer, Calibration)
+            network = copy.deepcopy(network).to(gpu).train(request.mc_dropout)
         device = network.head.weight.device
 
         def forecast(inputs: Inputs) -> Tensor:

@@ -25,6 +25,7 @@ from freeformer_forecast.darts import formats, private
 from freeformer_forecast.files import require_intact, sealed, staged
 from freeformer_forecast.nn import FreEformer
 from freeformer_forecast.nn.outputs import Output
+from freeformer_forecast.training.loss import seeks_the_mean
 from freeformer_forecast.version import FORMAT_VERSION, __version__, check_format
 
 # Python 3.11.2 pickles an enum through `getattr`, which Darts' safe loader refuses.
@@ -225,6 +226,8 @@ def load_weights(
     facts = saved["facts"]
     _require_same_form(model, facts["blueprint"], saved.get("likelihood"), skip_checks)
     blueprint = facts["blueprint"] | {name: model.settings[name] for name in _CHOICES}
+    if seeks_the_mean(model.pl_module_params["loss_fn"]) and model.settings["point"] == "median":
+        blueprint["point"] = facts["blueprint"]["point"]
     blueprint["output_chunk_shift"] = model.output_chunk_shift
     saved["facts"] = facts | {"blueprint": blueprint}
 

@@ -37,11 +37,8 @@ class Calibration(nn.Module):
 
     def forward(self, spread: Spread, scale: Tensor) -> Spread:
         """In the data's units, given the ``scale`` (batch, variates, steps or 1)."""
-        sides, shape = spread.sides * scale.unsqueeze(-2), spread.shape.float()
-        if self.training:
-            # Descent would undo the correction, by fitting the spread to the training errors again.
-            return Spread(sides, shape)
-        return Spread(sides * self.widening, shape @ self.reshaping.float())
+        sides = spread.sides * self.widening * scale.unsqueeze(-2)
+        return Spread(sides, spread.shape.float() @ self.reshaping.float())
 
     def growth_at(self, multiples: Tensor) -> Tensor:
         """The factor on the last step's spread, at multiples of the horizon."""

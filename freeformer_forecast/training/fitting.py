@@ -69,7 +69,8 @@ def fit(
     if plan.everything is not None:
         estimator.refit(plan.everything)
         if refit_steps := round(network.tuning.refit_share * selection.best_steps):
-            refit = replace(plan, training=plan.everything, held_out=None, seed=seed + 1)
+            seed = selection.plan.seed + 1
+            refit = replace(plan, training=plan.everything, held_out=None, seed=seed)
             refit = replace(
                 refit, steps_per_epoch=refit_steps, epochs=1, groups=neighbourhoods(network)
             )

@@ -23,6 +23,11 @@ ABSURD_ERROR = 1e5
 SPREAD_STEPS = 16
 
 
+def seeks_the_mean(criterion: Criterion | None) -> bool:
+    """Such a loss starts from the mean, since a short fit would not move the median that far."""
+    return isinstance(criterion, torch.nn.MSELoss)
+
+
 def distribution_loss(errors: Tensor, spread: Spread, levels: Tensor) -> Tensor:
     """The quantiles' pinball loss and the mean's squared one. Neither moves the median."""
     misses = errors.detach().unsqueeze(-1) - spread.quantiles()
@@ -54,7 +59,8 @@ def losses(
     if criterion is None:
         point_loss = (errors.abs() * (weight * steps.rsqrt())).mean()
     else:
-        scaled = (median / unit).nan_to_num()
+        offset = forecast.spread.mean() if forecast.is_mean and seeks_the_mean(criterion) else 0
+        scaled = ((median + offset) / unit).nan_to_num()
         pair = scaled.mT, (target / unit).where(observed, scaled.detach()).mT
         point_loss = _weighted(criterion, *pair, weight.mT)
 

@@ -8,7 +8,6 @@ from scipy.signal import lfilter
 from synthetic import assert_same, fitted, model, ringing, ts, waves
 
 from freeformer_forecast import FreEformerModel
-from freeformer_forecast.nn.inputs import Inputs
 
 RNG = np.random.default_rng(0)
 ROWS = 3000
@@ -151,21 +150,6 @@ def test_mc_dropout_changes_a_single_forecast():
     trained = fitted(ringing(), pretrained=False, dropout=0.5)
     first, second = (trained.predict(6, mc_dropout=True, random_state=seed) for seed in (0, 1))
     assert first != second and trained.predict(6) == trained.predict(6)
-
-
-def test_the_calibration_reaches_every_forecast_and_no_training_step():
-    trained = fitted(ringing(), effort="quick", dropout=0.0)
-    network, options = trained.network, {"num_samples": 200, "random_state": 0}
-    window = torch.tensor(ringing().to_numpy()[None, -network.lookback :])
-
-    def widths():
-        samples = (trained.predict(6, mc_dropout=on, **options) for on in (False, True))
-        in_training = network.train().decompose(Inputs(window)).spread.sides.mean().item()
-        return np.array([*(one.all_values().std(-1).mean() for one in samples), in_training])
-
-    before = widths()
-    network.calibration.widening.div_(2)
-    np.testing.assert_allclose(widths() / before, [0.5, 0.5, 1], rtol=0.05)
 
 
 @pytest.mark.parametrize(

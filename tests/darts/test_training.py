@@ -83,16 +83,23 @@ def test_the_users_optimiser_and_scheduler_are_used(optimiser):
     assert watch.rates == pytest.approx([1e-2, 1e-3, 1e-4])
 
 
-def test_the_users_loss_decides_between_mean_and_median():
-    frame = (
-        waves(1500, "a", period=1, noise=0)
-        + np.random.default_rng(0).exponential(size=(1500, 1)) ** 2
-    )
-    levels = [
-        fitted(frame, loss_fn=loss).historical_forecasts(ts(frame), retrain=False).values().mean()
-        for loss in (torch.nn.L1Loss(), torch.nn.MSELoss())
-    ]
-    assert levels == pytest.approx([frame["a"].median(), frame["a"].mean()], abs=0.35)
+@pytest.mark.parametrize(
+    ("loss", "statistic"), [(torch.nn.L1Loss(), np.median), (torch.nn.MSELoss(), np.mean)]
+)
+def test_the_users_loss_decides_between_mean_and_median(loss, statistic):
+    # Over several draws, since one large held-out value moves a mean far.
+    misses = []
+    for draw in np.random.default_rng(0).exponential(size=(3, 1500, 1)):
+        frame = waves(1500, "a", period=1, noise=0) + draw**2
+        trained = fitted(frame, loss_fn=loss)
+        forecasts = trained.historical_forecasts(ts(frame), retrain=False)
+        misses.append(abs(forecasts.values().mean() - statistic(frame["a"])))
+    assert np.mean(misses) < 0.35
+
+    trained.save("model.pt")
+    other = model(loss_fn=loss)
+    other.load_weights("model.pt")
+    assert other.predict(6, ts(frame)) == trained.predict(6)
 
 
 def test_the_users_trainer_runs_and_is_handed_back_as_it_was():

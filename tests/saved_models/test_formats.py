@@ -45,7 +45,9 @@ def test_saved_weights_load_into_a_new_model_and_train_further(folder):
     other.load_weights(folder / "darts.pt")
     before = other.predict(2, *data_of(saved), **PARAMETERS)
     assert_same(before.values(), np.loadtxt(folder / "darts.txt"), 1e-4)
-    after = other.fit(*data_of(saved), verbose=False).predict(2, **PARAMETERS)
+    # A new model keeps its weights unless others clearly gain, so it is given an epoch.
+    epochs = int(folder not in OLD)
+    after = other.fit(*data_of(saved), epochs=epochs, verbose=False).predict(2, **PARAMETERS)
     assert after != before and np.isfinite(after.values()).all()
     assert type(other.network) is type(saved.network)
     other.save("again.pt")
