@@ -160,8 +160,8 @@ def resolve_fit(
     tokens = len(training) * n_variates
     batch_size = config.batch_size or max(1, min(tuning.batch_tokens, tokens // 8 + 1) // width)
     factor = tuning.thorough_factor if config.effort == "thorough" else 1
-    steps = round(tuning.epoch_scale * tokens**0.25 * factor**0.5)
-    epochs = 0 if config.effort == "quick" else round(tuning.epochs * factor**0.5)
+    steps = round(tuning.epoch_scale * tokens**0.25)
+    epochs = 0 if config.effort == "quick" else tuning.epochs * factor
     patience: int | None = round(tuning.patience * factor**0.5)
     is_pretrained = network.config.pretrained and network.config.additions
     if config.n_epochs is not None:
@@ -183,7 +183,7 @@ def resolve_fit(
         max(1, steps),
         epochs,
         PAPER_PATIENCE if is_paper else patience,
-        2 if config.effort == "quick" else 3 * tuning.epochs * factor,
+        2 if config.effort == "quick" else 3 * tuning.epochs,
         is_paper,
         seed,
         margin=0 if patience is None else margin,
