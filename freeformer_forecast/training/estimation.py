@@ -49,9 +49,10 @@ class Estimator:
         if network.exogenous.n_covariates:
             effects.choose_covariates(network, training)
             self.floor = np.fmin.reduce(training.visible(), initial=0)
-            check = None if held_out is None else self._rows(held_out)
-            self.effects = effects.fit_effects(self._rows(training), check, self.epochs)
+            check = None if held_out is None else self._rows(held_out, fit_sizes(network, held_out))
         sizes = fit_sizes(network, training)
+        if network.exogenous.n_covariates:
+            self.effects = effects.fit_effects(self._rows(training, sizes), check, self.epochs)
         self._attach(training, held_out)
         self._fit_cycles(training, sizes)
         if held_out is not None and self._drop_cycles(held_out):
@@ -73,13 +74,13 @@ class Estimator:
         sizes = fit_sizes(self.network, windows)
         if self.effects is not None:
             epochs = max(1, round(self.network.tuning.refit_share * self.epochs / 2))
-            effects.refit_effects(self._rows(windows), self.effects, epochs)
+            effects.refit_effects(self._rows(windows, sizes), self.effects, epochs)
         self._attach(windows)
         self._fit_cycles(windows, sizes)
         return self._fit_leaders(windows)
 
-    def _rows(self, windows: Windows) -> effects.Rows:
-        return effects.Rows(self.network, windows, fit_sizes(self.network, windows), self.floor)
+    def _rows(self, windows: Windows, sizes: Array) -> effects.Rows:
+        return effects.Rows(self.network, windows, sizes, self.floor)
 
     def _drop_cycles(self, held_out: Windows) -> bool:
         """Leave out the longest cycles while the held-out forecasts gain by it."""

@@ -69,10 +69,14 @@ def fit(
     if plan.everything is not None:
         estimator.refit(plan.everything)
         if refit_steps := round(network.tuning.refit_share * selection.best_steps):
-            seed = selection.plan.seed + 1
-            refit = replace(plan, training=plan.everything, held_out=None, seed=seed)
             refit = replace(
-                refit, steps_per_epoch=refit_steps, epochs=1, groups=neighbourhoods(network)
+                plan,
+                training=plan.everything,
+                held_out=None,
+                steps_per_epoch=refit_steps,
+                epochs=1,
+                seed=selection.plan.seed + 1,
+                groups=neighbourhoods(network),
             )
             descend(network, refit, criterion, make_optimiser, rate_factor=0.5)
     for part in (plan.training, plan.held_out, windows):
