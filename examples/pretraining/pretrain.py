@@ -12,7 +12,7 @@ from torch import nn
 
 from freeformer_forecast.nn.calendar import Calendar
 from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
-from freeformer_forecast.nn.features import Describer, Description
+from freeformer_forecast.nn.features import N_PROFILES, Describer, Description
 from freeformer_forecast.nn.scaling import RobustNorm
 from freeformer_forecast.training.cycles import fit_profiles
 from freeformer_forecast.training.loss import distribution_loss
@@ -89,6 +89,9 @@ def draw_windows(rng):
         for offsets in (np.arange(-span, 0), steps - 1)
     )
     found = Describer(lookback, torch.tensor(steps), periods, TUNING)(window, before, ahead)
+    # To share one pool, every window gets both periods, with zeros for an absent one.
+    seasons = [*found.seasons, *[torch.zeros(len(past), N_PROFILES, STEPS)] * 2][:2]
+    scatter = [*found.scatter, *[torch.zeros(len(past), STEPS)] * 2][:2]
     target = ((torch.tensor(values[rows, ends + steps - 1]) - window.center) / window.scale).float()
     target = target.where(target.isfinite(), torch.nan)
 
@@ -97,7 +100,7 @@ def draw_windows(rng):
         [
             0 * target,
             0 * target + found.levels[:, 3:4],
-            found.seasons[:, 3] + found.levels[:, 10:11],
+            seasons[0][:, 3] + found.levels[:, 10:11],
         ]
     )
     errors = ((simple - target).abs() * window.scale).view(3, SERIES, -1).nanmean(-1).amin(0)
@@ -105,7 +108,12 @@ def draw_windows(rng):
     weight = (window.scale / unit.repeat_interleave(ORIGINS)[:, None]).float().clamp(max=30)
     kept = (weight[:, 0] > 0) & (target.nan_to_num().abs().amax(1) < 1e3)
     steps = torch.tensor(steps).expand(len(kept), -1)
-    return [part[kept].half() for part in (*found, steps, target, weight)]
+    parts = *found[:-2], *seasons, *scatter, steps, target, weight
+    return [part[kept].half() for part in parts]
+
+
+def description(parts):
+    return Description(*parts[:-4], parts[-4:-2], parts[-2:])
 
 
 def main():
@@ -122,7 +130,7 @@ def main():
     ]
     print(f"{len(pool[0]):,} windows after {time.process_time() - started:.0f} s", flush=True)
 
-    example = Description(*pool[:-3])
+    example = description(pool[:-3])
     trunk, head = Trunk(pool[0].shape[-1], TUNING.width), Head(example, len(TUNING.knots), TUNING)
     network = nn.ModuleDict({"trunk": trunk, "head": head})
     shares = interpolation(torch.arange(TUNING.knots[-1] + 1), TUNING.knots).T.contiguous()
@@ -131,11 +139,11 @@ def main():
     for step in range(1, args.steps + 1):
         chosen = torch.randint(len(pool[0]), (512,))
         *found, steps, target, weight = (part.index_select(0, chosen).float() for part in pool)
-        found = Description(*found)
+        found = description(found)
         decoded = head.decode(trunk(found), found, shares[steps.long()].mT, steps)
-        errors = target - decoded.trend - decoded.seasons.sum(-2) - decoded.calendar
+        errors = target - decoded.trend - sum(decoded.seasons) - decoded.calendar
         weight, errors = weight * errors.isfinite(), errors.nan_to_num()
-        losses = errors.abs() + distribution_loss(errors, decoded.spread, levels)
+        losses = errors.abs() + distribution_loss(errors, decoded.find_spread(), levels)
         loss = (losses * weight).mean()
         network.zero_grad()
         loss.backward()

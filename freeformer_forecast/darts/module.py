@@ -131,7 +131,7 @@ class FreEformerModule(PLForecastingModule):
         if batch_idx % LOG_EVERY == 0 or self.trainer.is_last_batch or self.trainer.loggers:
             check_not_diverged(point_loss, forecast, batch)
             self._log_loss("train_loss", point_loss, batch)
-        return (point_loss + spread_loss) * self._share_of(batch)
+        return (point_loss + spread_loss()) * self._share_of(batch)
 
     def _share_of(self, batch: Batch) -> float:
         """The processes' gradients are averaged, and their parts of a batch can differ in size."""

@@ -17,6 +17,7 @@ from freeformer_forecast.darts.console import quiet_lightning
 from freeformer_forecast.darts.inference_data import InferenceSet
 from freeformer_forecast.darts.module import Request
 from freeformer_forecast.training.held_out import inference_batch_size
+from freeformer_forecast.training.leaders import leading_covariates
 from freeformer_forecast.training.windows import Array, Windows
 
 # The CPU is done with fewer batches before a GPU has the weights and has launched its kernels.
@@ -42,6 +43,7 @@ def forecast(
     with _seeded(source) if request.paths or request.mc_dropout else nullcontext():
         for group in dataset.groups():
             windows = dataset.windows(group, request.roll_size)
+            windows.past_columns = leading_covariates(model.model.network)
             values = _forecast_windows(model, windows, request, trainer, batch_size, verbose)
             shares.update(zip(group, dataset.shares(group, values), strict=True))
     return [shares[number] for number in range(len(shares))]

@@ -125,13 +125,14 @@ def _past_parts(network: FreEformer, inputs: Inputs, n: int) -> Covariates:
     leaders, columns = network.leaders, network.columns(inputs.variates)
     assert isinstance(leaders, Leaders) and inputs.past_covariates is not None
     passes = inputs.past_covariates[0].unfold(0, network.lookback, network.horizon).mT
-    surprises, located = (
-        leaders.past_surprises(network.past(passes[:, -network.tuning.spans[-1] :]).mT),
+    past, located = (
+        network.past_scores(inputs._replace(past_covariates=passes)),
         leaders.locate(columns),
     )
+    calm = passes.new_zeros(len(passes), located.shape[1], leaders.max_lag, dtype=torch.float64)
     parts = {}
     for number in located[(located > 0) & (located <= leaders.n_covariates)].unique().tolist():
-        moves = leaders.announced(surprises.double(), located * (located == number), columns)
+        moves = leaders.announced(calm, past, located * (located == number), columns)
         parts[number - 1] = _array(moves.transpose(0, 1).flatten(1)[:, :n])
     return parts
 

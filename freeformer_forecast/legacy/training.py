@@ -1,5 +1,6 @@
 """Train an old model on. Its hedge, regression and interval widths stay as they were fitted."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from freeformer_forecast.training.windows import Batch, Windows
 @stands_in_for(losses)
 def _losses(
     forecast: OldForecast, batch: Batch, criterion: Criterion | None = None
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Callable[[], Tensor]]:
     """One loss trains the point and its likelihood, so the second is zero."""
     target, unit, readout = batch.future_target, batch.unit, forecast.network.readout
     assert target is not None and unit is not None
@@ -34,7 +35,7 @@ def _losses(
     else:
         values = criterion(point / unit, target / unit)
     loss = (values * weight).mean() if values.ndim else values
-    return loss, torch.zeros_like(loss)
+    return loss, lambda: torch.zeros_like(loss)
 
 
 @stands_in_for(fit)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from freeformer_forecast.config import ATTENTIONS, check_choice, check_heads
+from freeformer_forecast.nn.indexing import take_rows
 from freeformer_forecast.nn.products import Linear, linear
 
 # On a GPU, the fused kernel's gradient differs from run to run. Training does without it as long as
@@ -24,13 +25,8 @@ class Links(NamedTuple):
 
     def pick(self, values: Tensor) -> Tensor:
         """The neighbours' rows of (batch, tokens, width): (batch, tokens, links, width)."""
-        if values.is_cuda:
-            # There, the gradient of `gather` differs from run to run.
-            windows = torch.arange(len(values), device=values.device)
-            return values[windows[:, None, None], self.positions]
-        rows = self.positions.expand(values.shape[0], -1, -1).flatten(1).unsqueeze(-1)
-        picked = values.gather(1, rows.expand(-1, -1, values.shape[-1]))
-        return picked.unflatten(1, self.positions.shape[1:])
+        firsts = torch.arange(values.shape[0], device=values.device) * values.shape[1]
+        return take_rows(values.flatten(0, 1).contiguous(), firsts[:, None, None] + self.positions)
 
     def enhance(self, attended: Tensor, values: Tensor) -> Tensor:
         """(A V + S V) / (1 + S 1)."""

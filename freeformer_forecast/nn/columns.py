@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from freeformer_forecast.nn.indexing import take_rows
+
 
 class ColumnTable(nn.Module):
     """Each parameter and buffer has a row for each column, after a neutral one for new columns."""
@@ -35,8 +37,4 @@ class Columns:
     def __getitem__(self, name: str) -> Tensor:
         if self.variates is None:
             return self.table[name].unsqueeze(0)
-        rows: Tensor = getattr(self.table, name)
-        if rows.is_cuda:
-            # There, the gradient of `index_select` differs from run to run.
-            return rows[self.variates + 1]
-        return rows.index_select(0, self.variates.flatten() + 1).unflatten(0, self.variates.shape)
+        return take_rows(getattr(self.table, name), self.variates + 1)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from freeformer_forecast.nn.calendar import Calendar
 from freeformer_forecast.nn.columns import Columns
-from freeformer_forecast.nn.covariates import Standardiser
+from freeformer_forecast.nn.covariates import Past, Standardiser
 from freeformer_forecast.nn.gaps import fill_gaps
 from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.products import Linear, silent
@@ -28,6 +28,7 @@ class Context(nn.Module):
     ) -> None:
         super().__init__()
         self.calendar, self.gap_steps, self.spans = calendar, gap_steps, tuning.spans
+        self.n_past = n_past
         self.static = Standardiser(n_static, tuning.covariate_limit)
         count = calendar.n_waves + 2 * n_past + n_static + gap_steps + n_others
         layers = (
@@ -39,11 +40,11 @@ class Context(nn.Module):
         self,
         window: Window,
         inputs: Inputs,
-        past: Tensor | None,
+        past: Past | None,
         columns: Columns,
         signs: list[Tensor],
     ) -> Tensor | float:
-        """(batch, variates, width). ``past`` holds the past covariates' scores."""
+        """(batch, variates, width)."""
         if not self.layers:
             return 0.0
         assert inputs.position is not None
@@ -55,10 +56,11 @@ class Context(nn.Module):
         if inputs.static_covariates is not None:
             features.append(self.static(inputs.static_covariates).nan_to_num())
         if past is not None:
-            past = fill_gaps(past, ~past.isnan())
+            scores = fill_gaps(past.scores, ~past.scores.isnan())
             # Relative to the look-back, since a drifting level would only tell the date.
-            moves = [past[..., -span:].mean(-1) - past.mean(-1) for span in (1, self.spans[2])]
-            features += [move.unsqueeze(1) for move in moves]
+            moves = [scores[..., -span:].mean(-1) - scores.mean(-1) for span in (1, self.spans[2])]
+            zeros = scores.new_zeros(scores.shape[0], self.n_past)
+            features += [zeros.index_copy(1, past.numbers, move).unsqueeze(1) for move in moves]
         if self.gap_steps:
             features.append(1 - window.observed[..., -self.gap_steps :])
         like, (batch, variates, _) = columns["embedding"], window.values.shape

@@ -1,5 +1,7 @@
 """Covariates: their scaling, and the effect of those that are known in advance."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,10 +22,19 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(n_columns, dtype=torch.float64))
         self.register_buffer("inverse_deviation", torch.ones(n_columns, dtype=torch.float64))
 
-    def forward(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor, columns: Tensor | slice = slice(None)) -> Tensor:
         """Standardise (..., columns), keeping NaN."""
-        scores = (values.double() - self.mean) * self.inverse_deviation
+        scores = (values.double() - self.mean[columns]) * self.inverse_deviation[columns]
         return scores.float().clamp(-self.limit, self.limit)
+
+
+class Past(NamedTuple):
+    """Some of the past covariates."""
+
+    scores: Tensor
+    """(batch, columns, recent steps)."""
+    numbers: Tensor
+    """(columns,): which they are."""
 
 
 class CovariateModel(nn.Module):

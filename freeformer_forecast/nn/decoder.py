@@ -4,6 +4,7 @@ The weights are given at a few steps (knots) and interpolated between them, so n
 nor the horizon changes a shape. That is what lets one set of starting weights serve all data.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from freeformer_forecast.nn.features import Description
+from freeformer_forecast.nn.features import N_PROFILES, Description
 from freeformer_forecast.nn.forecast import Spread
 from freeformer_forecast.nn.products import Linear
 from freeformer_forecast.nn.scaling import Window
@@ -55,19 +56,17 @@ class Trunk(nn.Module):
 class Decoded(NamedTuple):
     trend: Tensor
     """(..., steps)."""
-    seasons: Tensor
-    """(..., periods, steps)."""
+    seasons: list[Tensor]
+    """(..., steps) for each period that the window has."""
     calendar: Tensor
     """(..., steps): a correction to the calendar's size."""
-    spread: Spread
+    find_spread: Callable[[], Spread]
 
     def parts(self, window: Window, periods: tuple[int, ...]) -> dict[str, Tensor]:
         """In the data's units. The calendar's correction counts toward the shortest period."""
         parts = {"level": window.center + self.trend * window.scale}
-        named = zip(periods, self.seasons.unbind(-2), strict=False)
-        parts |= {
-            f"repeats {period}": season * window.scale for period, season in named if period > 1
-        }
+        for period, season in zip(periods, self.seasons, strict=False):
+            parts[f"repeats {period}"] = season * window.scale
         first = f"repeats {periods[0]}" if len(parts) > 1 else "level"
         return parts | {first: parts[first] + self.calendar * window.scale}
 
@@ -78,8 +77,8 @@ class Head(Linear):
     scores: Tensor
 
     def __init__(self, example: Description, n_knots: int, tuning: Tuning) -> None:
-        n_constant = example.levels.shape[-1] + example.slopes.shape[-1]
-        self.runs = [n_constant, example.seasons.shape[-2], 3, 2, 2 * example.scatter.shape[-2] + 1]
+        # Levels, slopes, each period's profiles, the calendar's moves, and the spread.
+        self.runs = [example.levels.shape[-1], example.slopes.shape[-1], *[N_PROFILES] * 2, 3, 7]
         self.n_shape, self.damping = len(tuning.levels) + 1, tuning.recent_steps
         super().__init__(tuning.width, self.n_shape + n_knots * sum(self.runs))
         scores = torch.special.ndtri(torch.tensor(tuning.levels, dtype=torch.float32))
@@ -92,24 +91,36 @@ class Head(Linear):
     def decode(self, hidden: Tensor, found: Description, shares: Tensor, steps: Tensor) -> Decoded:
         """``shares`` is the ``interpolation`` of ``steps``. Both may have leading axes."""
         shape, by_knot = self(hidden).float().tensor_split([self.n_shape], -1)
-        constant, varying = by_knot.unflatten(-1, (shares.shape[-2], -1)).tensor_split(
-            self.runs[:1], -1
+        by_knot = by_knot.unflatten(-1, (shares.shape[-2], -1))
+        levels, slopes, *seasonal, dated, widths = by_knot.split(self.runs, -1)
+
+        def by_step(at_knots: Tensor) -> Tensor:
+            # Packed, this is one product for all tokens.
+            return at_knots.mT.contiguous() @ shares
+
+        level, slope = (
+            by_step((weights * moves.unsqueeze(-2)).sum(-1, keepdim=True)).squeeze(-2)
+            for weights, moves in ((levels, found.levels), (slopes, found.slopes))
         )
-        levels, slopes = constant.tensor_split([found.levels.shape[-1]], -1)
-        moves = [(levels * found.levels.unsqueeze(-2)), (slopes * found.slopes.unsqueeze(-2))]
-        at_knots = torch.cat([*(move.sum(-1, keepdim=True) for move in moves), varying], -1)
-        level, slope, seasonal, dated, sides, gains = (at_knots.mT @ shares).split(
-            [1, 1, *self.runs[1:]], -2
-        )
-        ramp = steps / (1 + steps / self.damping)
-        seasons = (seasonal * found.seasons).unflatten(-2, (found.scatter.shape[-2], -1)).sum(-2)
-        moves, phase = found.calendar.split([3, 1], -2)
-        signs = torch.cat([found.scatter, seasons.detach().tanh(), phase], -2)
-        by_step = (gains * signs).sum(-2, True)
-        # Softplus is exponential for small spreads, and cannot overflow for large ones.
-        spread = Spread(F.softplus(sides + by_step), self._shape(shape))
-        trend = level.squeeze(-2) + slope.squeeze(-2) * ramp / 4
-        return Decoded(trend, seasons, (dated * moves).sum(-2) / 4, spread)
+        trend = level + slope * (steps / (1 + steps / self.damping) / 4)
+        seasons = [
+            (by_step(weights) * profiles).sum(-2)
+            for weights, profiles in zip(seasonal, found.seasons, strict=False)
+        ]
+        calendar = (by_step(dated) * found.calendar).sum(-2) / 4
+
+        def spread() -> Spread:
+            sides, by_scatter, by_season, by_phase = widths.split([2, 2, 2, 1], -1)
+            signs = [*found.scatter, *(season.detach().tanh() for season in seasons)]
+            signs.append((found.calendar[..., 0, :] * found.per_size / 2).tanh())
+            gains = [run[..., : len(seasons)] for run in (by_scatter, by_season)]
+            change = (by_step(torch.cat([*gains, by_phase], -1)) * torch.stack(signs, -2)).sum(
+                -2, True
+            )
+            # Softplus is exponential for small spreads, and cannot overflow for large ones.
+            return Spread(F.softplus(by_step(sides) + change), self._shape(shape))
+
+        return Decoded(trend, seasons, calendar, spread)
 
     def _shape(self, raw: Tensor) -> Tensor:
         """Positive gaps outward from the median, so that quantiles never cross."""

@@ -14,6 +14,7 @@ from freeformer_forecast.nn.columns import Columns, ColumnTable
 from freeformer_forecast.nn.covariates import CovariateModel
 from freeformer_forecast.nn.gaps import masked_mean
 from freeformer_forecast.nn.inputs import Inputs
+from freeformer_forecast.nn.scaling import highest
 from freeformer_forecast.tuning import Tuning
 
 
@@ -51,7 +52,7 @@ def roughness(values: Tensor, span: int) -> Tensor:
     steps = (tail[..., 1:] - tail[..., :-1]).abs()
     observed, steps = (~steps.isnan()).to(values.dtype), steps.nan_to_num()
     if steps.shape[-1] > 6:
-        steps = torch.minimum(steps, steps.topk(steps.shape[-1] // 24 + 3).values[..., -1:])
+        steps = torch.minimum(steps, highest(steps, steps.shape[-1] // 24 + 3)[..., -1:])
     return masked_mean(steps, observed)
 
 

@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from freeformer_forecast.nn.gaps import masked_mean
+from freeformer_forecast.nn.indexing import take_steps
 from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
+
+N_PROFILES = 7
 
 
 class Description(NamedTuple):
@@ -24,20 +27,20 @@ class Description(NamedTuple):
     """(..., levels): moves away from the last value."""
     slopes: Tensor
     """(..., slopes): moves per step."""
-    seasons: Tensor
-    """(..., profiles, steps): each period's profiles, continued over the horizon."""
-    scatter: Tensor
-    """(..., periods, steps): how much the repeats disagree at each step, as a log ratio."""
     calendar: Tensor
-    """(..., 4, steps): its moves from its mean, last and lowest values, and a bounded one."""
+    """(..., 3, steps): its moves from its mean, last and lowest values."""
+    per_size: Tensor
+    """(..., 1): one over the calendar's mean deviation."""
+    seasons: list[Tensor]
+    """For each period in the window, its profiles over the horizon: (..., profiles, steps)."""
+    scatter: list[Tensor]
+    """For each of those, how much the repeats disagree, as a log ratio: (..., steps)."""
 
 
-class _Season(NamedTuple):
+class _Summary(NamedTuple):
     features: Tensor
     levels: Tensor
     slopes: Tensor
-    seasons: Tensor
-    scatter: Tensor
 
 
 class Describer(nn.Module):
@@ -58,32 +61,30 @@ class Describer(nn.Module):
         spans = torch.tensor([*tuning.spans, lookback])
         self.register_buffer("blocks", (ages[:, None] <= spans).float(), False)
         self.register_buffer("steps", steps, False)
-        example = self._season(Window(*torch.ones(4, 1, 2, dtype=torch.float32)), 2)
-        self.season_shapes = [part.shape[1:] for part in example]
+        example, _, _ = self._season(Window(*torch.ones(4, 1, 2, dtype=torch.float32)), 2)
+        self.season_widths = [part.shape[-1] for part in example]
 
     def forward(self, window: Window, before: Tensor, ahead: Tensor) -> Description:
         """``before`` and ``ahead`` are the calendar that has left the window, in its scale."""
-        trend = self._trend(window.values, window.observed)
-        short, long = (
-            self._season(window, period) if period > 1 else self._no_season(window)
-            for period in self.periods
-        )
-        features, levels, slopes = (
-            torch.cat([part[field] for part in (trend, short, long)], -1) for field in range(3)
-        )
-        fit, calendar = self._calendar(window, before, ahead)
+        seasons = [self._season(window, period) for period in self.periods if period > 1]
+        zero, rows = window.values.new_zeros(()), window.values.shape[:-1]
+        absent = _Summary(*(zero.expand(*rows, width) for width in self.season_widths))
+        summaries = [self._trend(*window[:2]), *(one[0] for one in seasons), absent, absent][:3]
+        features, levels, slopes = (torch.cat(parts, -1) for parts in zip(*summaries, strict=True))
+        fit, calendar, per_size = self._calendar(window, before, ahead)
         moves = compress(levels), compress(slopes * self.tuning.spans[2])
         return Description(
             torch.cat([features, *moves, fit], -1),
             levels,
             slopes,
-            torch.cat([short.seasons, long.seasons], -2),
-            torch.cat([short.scatter, long.scatter], -2),
             calendar,
+            per_size,
+            [profiles for _, profiles, _ in seasons],
+            [scatter for _, _, scatter in seasons],
         )
 
-    def _calendar(self, window: Window, before: Tensor, ahead: Tensor) -> tuple[Tensor, Tensor]:
-        """How much of the calendar is left in the window, and the calendar's moves."""
+    def _calendar(self, window: Window, before: Tensor, ahead: Tensor) -> tuple[Tensor, ...]:
+        """How much of the calendar is left in the window, its moves, and one over its size."""
         mean, low = before.mean(-1, keepdim=True), before.amin(-1, keepdim=True)
         size = (before - mean).abs().mean(-1, keepdim=True)
         per_size = 1 / (size + self.tuning.log_floor)
@@ -94,15 +95,17 @@ class Describer(nn.Module):
             values, known = ((x - masked_mean(x, mask)) * mask for x in (values, known))
             slope = (values * known).sum(-1, True) / (known.square().sum(-1, True) + 1)
             features += [slope.clamp(-2, 2), cosine(values, known)]
-        moves = [ahead - base for base in (mean, before[..., -1:], low)]
-        return compress(torch.cat(features, -1)), torch.stack(
-            [*moves, (moves[0] * per_size / 2).tanh()], -2
-        )
+        moves = ahead.unsqueeze(-2) - torch.stack([mean, before[..., -1:], low], -2)
+        return compress(torch.cat(features, -1)), moves, per_size
 
     def _log(self, sizes: Tensor) -> Tensor:
         return (sizes + self.tuning.log_floor).log() / 2
 
-    def _trend(self, values: Tensor, observed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _closeness(self, gaps: Tensor) -> Tensor:
+        # The limit keeps out subnormal numbers, which take a processor many times as long.
+        return (gaps / -self.tuning.log_floor).clamp(min=-30).exp()
+
+    def _trend(self, values: Tensor, observed: Tensor) -> _Summary:
         """Features, levels and slopes that need no period."""
         recent, spans = self.tuning.recent_steps, self.tuning.spans
         counts = observed @ self.blocks
@@ -122,6 +125,7 @@ class Describer(nn.Module):
         noise = changes[1]
         steps, pairs = tail[..., 1:] - tail[..., :-1], mask[..., 1:] * mask[..., :-1]
         steps = steps * pairs / (noise + self.tuning.log_floor)
+        bounded = steps.tanh()
         features = [
             compress(tail[..., -recent:]),
             mask[..., -recent // 2 :],
@@ -130,21 +134,17 @@ class Describer(nn.Module):
             counts[..., -3:].log1p() / 3,
             masked_mean(steps.sign(), pairs),
             masked_mean(steps.square(), pairs).log1p(),
-            masked_mean(steps[..., 1:].tanh() * steps[..., :-1].tanh(), pairs[..., 1:]),
-            masked_mean((tail - low).neg().div(self.tuning.log_floor).exp(), mask),
-            masked_mean((tail - high).div(self.tuning.log_floor).exp(), mask),
+            masked_mean(bounded[..., 1:] * bounded[..., :-1], pairs[..., 1:]),
+            masked_mean(self._closeness(tail - low), mask),
+            masked_mean(self._closeness(high - tail), mask),
             compress(high),
             self._log(masked_mean((values - means[..., -1:]).abs(), observed)),
         ]
         varies = (high > low).to(values.dtype)
-        return torch.cat(features, -1), torch.cat([means, low, noise, varies], -1), slopes
+        return _Summary(torch.cat(features, -1), torch.cat([means, low, noise, varies], -1), slopes)
 
-    def _no_season(self, window: Window) -> _Season:
-        zero, rows = window.values.new_zeros(()), window.values.shape[:-1]
-        return _Season(*(zero.expand(*rows, *shape) for shape in self.season_shapes))
-
-    def _season(self, window: Window, period: int) -> _Season:
-        """What the last repeats of a period say."""
+    def _season(self, window: Window, period: int) -> tuple[_Summary, Tensor, Tensor]:
+        """What the last repeats of a period say, and its profiles and scatter over the horizon."""
         count = min(self.tuning.repeats, window.values.shape[-1] // period)
         # Repeats first, since torch reduces that axis fastest. Three are needed for a median.
         values, mask = (
@@ -173,7 +173,6 @@ class Describer(nn.Module):
             robust[..., -near:].mean(-1, keepdim=True),
             masked_mean(values[-1][..., -near:], mask[-1][..., -near:]),
         ]
-        phases = (self.steps - 1) % period
         scatter = _circular_mean(masked_mean(misses, mask, 0)[0], 1)
         typical = scatter.mean(-1, keepdim=True)
         sizes = [
@@ -186,23 +185,27 @@ class Describer(nn.Module):
             profiles.abs().mean(-1),
             (robust - smooth[0]).abs().mean(-1, keepdim=True),
         ]
-        ahead = (torch.tensor(self.tuning.spans[:-1], device=phases.device) // 2 - 1) % period
+        ahead = (torch.tensor(self.tuning.spans[:-1], device=robust.device) // 2 - 1) % period
         features = [
             self._log(torch.cat(sizes, -1)),
             compress(last_steps(values[-1] - robust - means[-1], 4) * last_steps(mask[-1], 4)),
             compress(last_steps((means * held.sign()).squeeze(-1).movedim(0, -1), 4)),
-            compress(robust[..., ahead]),
+            compress(take_steps(robust, ahead)),
             cosine(swings[-1] * pairs, swings[-2] * pairs),
             cosine(swings[-1] * mask[-1], usual[0] * mask.sum(0) - swings[-1] * mask[-1]),
             held.sum(0).log1p(),
             held[-1].sign() * math.log(period) / 3,
         ]
-        return _Season(
-            torch.cat(features, -1) * held.sum(0).sign(),
-            torch.cat(levels, -1),
-            drift / period,
-            torch.cat([profiles, (scatter - typical).unsqueeze(-2)], -2)[..., phases],
-            (self._log(scatter[..., phases] + typical / 4) - self._log(typical)).unsqueeze(-2),
+        described = torch.cat(features, -1) * held.sum(0).sign()
+        profiles = torch.cat([profiles, (scatter - typical).unsqueeze(-2)], -2)
+        ratios, phases = (
+            self._log(scatter + typical / 4) - self._log(typical),
+            (self.steps - 1) % period,
+        )
+        return (
+            _Summary(described, torch.cat(levels, -1), drift / period),
+            take_steps(profiles, phases),
+            take_steps(ratios, phases),
         )
 
 

@@ -1,5 +1,8 @@
 """What the network gives: named parts, the distribution around their sum, and bounds."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -25,12 +28,14 @@ class Spread(NamedTuple):
         return (self.sides.detach() * self.shape[..., -1:]).sum(-2)
 
 
-class Forecast(NamedTuple):
+@dataclass
+class Forecast:
     """In the data's units. Values are (batch, variates, steps) unless noted."""
 
     parts: dict[str, Tensor]
     """They add up to the median, before the bounds."""
-    spread: Spread
+    find_spread: Callable[[], Spread]
+    """Called only if `spread` is read, which a median does without."""
     levels: tuple[float, ...]
     """Those of the spread's quantiles."""
     low: Tensor
@@ -40,6 +45,10 @@ class Forecast(NamedTuple):
     """(batch or 1, variates, 1). As counts, the variance is mean + dispersion × mean²."""
     is_mean: bool
     """Whether the point forecast is the mean."""
+
+    @cached_property
+    def spread(self) -> Spread:
+        return self.find_spread()
 
     def bounded(self, values: Tensor) -> Tensor:
         """``values`` may have one more axis at the end."""

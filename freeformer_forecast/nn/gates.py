@@ -35,9 +35,10 @@ class Gates(nn.Module):
         )
         n_effects = 1 + 2 * covariates + leaders
         self.n_signs = 3 + 2 * covariates + leaders * len(shares)
-        self.runs = [n_waves, 2 * n_effects * len(shares)]
+        self.runs = [n_waves, n_effects * len(shares)]
         self.register_buffer("shares", shares, False)
         self.weights = silent(tuning.width, sum(self.runs))
+        self.widths = silent(tuning.width, self.runs[1])
         # The median and deviation of what the calendar and the covariates leave.
         table.add("usual_rest", torch.zeros(2, dtype=torch.float64))
 
@@ -70,22 +71,27 @@ class Gates(nn.Module):
             moves.append(window.scaled(announced))
             means = self.shares / self.shares.sum(-1, keepdim=True).clamp(min=1)
             signs.append(compress(moves[-1] @ means.T.float()))
-        back = nearness * window.scaled(usual - center)
-        return [*moves, back.expand(-1, -1, self.shares.shape[1])], signs
+        return [*moves, nearness * window.scaled(usual - center)], signs
 
-    def forward(self, hidden: Tensor, moves: list[Tensor], waves: Tensor) -> tuple[Tensor, Tensor]:
-        """What to add to the forecast, and the log of a factor on its spread.
+    def forward(self, hidden: Tensor, moves: list[Tensor], waves: Tensor) -> Tensor:
+        """What to add to the forecast.
 
         ``waves`` (batch, 1 + steps, waves) are the calendar's, from the window's last step on.
         """
         amplitudes, at_knots = self.weights(hidden).float().split(self.runs, -1)
-        at_knots = at_knots.unflatten(-1, (-1, len(self.shares)))
-        gains, widths = (at_knots @ self.shares.float()).chunk(2, -2)
-        effects = torch.stack(moves, -2)
         # A gate multiplies a whole effect, so it has to move slowly.
-        total = (gains * effects).sum(-2) / 8 + (moves[0] / 2 if self.has_covariates else 0)
-        total = total + amplitudes @ (waves[:, 1:] - waves[:, :1]).mT / 8
-        return total, (widths * effects.tanh()).sum(-2) / 2
+        total = self._weighed(at_knots, moves) + amplitudes @ (waves[:, 1:] - waves[:, :1]).mT
+        return total / 8 + moves[0] / 2 if self.has_covariates else total / 8
+
+    def log_width(self, hidden: Tensor, moves: list[Tensor]) -> Tensor:
+        """The log of a factor on the spread."""
+        return self._weighed(self.widths(hidden).float(), [move.tanh() for move in moves]) / 2
+
+    def _weighed(self, at_knots: Tensor, moves: list[Tensor]) -> Tensor:
+        by_effect = at_knots.unflatten(-1, (len(moves), -1)).movedim(-2, 0).contiguous()
+        by_step = by_effect @ self.shares.float()
+        first, *others = (gain * move for gain, move in zip(by_step, moves, strict=True))
+        return sum(others, first)
 
 
 class NoGates(nn.Module):
@@ -94,9 +100,10 @@ class NoGates(nn.Module):
     def effects(self, *_: object) -> tuple[list[Tensor], list[Tensor]]:
         return [], []
 
-    def forward(self, hidden: Tensor, *_: object) -> tuple[Tensor, Tensor]:
-        zeros = torch.zeros_like(hidden[..., :1], dtype=torch.float32)
-        return zeros, zeros
+    def forward(self, hidden: Tensor, *_: object) -> Tensor:
+        return torch.zeros_like(hidden[..., :1], dtype=torch.float32)
+
+    log_width = forward
 
 
 def _own_gain(window: Window, effect: Tensor) -> Tensor:

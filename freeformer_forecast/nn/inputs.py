@@ -31,3 +31,5 @@ class Inputs(NamedTuple):
     """(batch, look-back + horizon, variates): stands in for the future covariates in training."""
     profiles: Tensor | None = None
     """(batch, variates, bins): stands in for the stored calendar profiles in training."""
+    past_columns: Tensor | None = None
+    """(1, columns): which past covariates are given. By default all, though only leaders count."""

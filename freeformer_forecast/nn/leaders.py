@@ -6,8 +6,10 @@ from torch.nn import functional as F
 
 from freeformer_forecast.nn.attention import Links, Tokens
 from freeformer_forecast.nn.columns import Columns, ColumnTable
+from freeformer_forecast.nn.covariates import Past
 from freeformer_forecast.nn.features import last_steps
 from freeformer_forecast.nn.gaps import masked_mean
+from freeformer_forecast.nn.indexing import take_steps
 from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
 
@@ -77,39 +79,37 @@ class Leaders(nn.Module):
             complete = complete * mask[..., lag : lag + self.max_lag].where(weight.abs() > 0.1, 1)
         return errors * complete
 
-    def past_surprises(self, scores: Tensor) -> Tensor:
-        """Those of the past covariates' scores (batch, columns, time)."""
-        observed = (~scores.isnan()).float()
-        return self.surprises(scores.nan_to_num(), observed, self.covariate_filters)
-
-    def forward(
-        self, window: Window, past: Tensor | None, columns: Columns
-    ) -> tuple[Tokens, Tensor]:
+    def forward(self, window: Window, past: Past | None, columns: Columns) -> tuple[Tokens, Tensor]:
         """The attention's links, and the moves that leaders have announced."""
         located = self.locate(columns)
-        surprises = self.surprises(window.values, window.observed, columns["filters"])
-        surprises = surprises * window.scale
-        if past is not None:
-            surprises = torch.cat([self.past_surprises(past).to(surprises), surprises], 1)
+        own = self.surprises(window.values, window.observed, columns["filters"]) * window.scale
         links = self.links(located, columns) if self.is_linked else None
-        return Tokens(columns.variates, links), self.announced(surprises, located, columns)
+        return Tokens(columns.variates, links), self.announced(own, past, located, columns)
 
-    def announced(self, surprises: Tensor, located: Tensor, columns: Columns) -> Tensor:
-        """The moves that the leaders have announced: (batch, variates, steps).
-
-        ``surprises`` are those of the past covariates and then the variates, in their own units.
-        """
+    def announced(
+        self, surprises: Tensor, past: Past | None, located: Tensor, columns: Columns
+    ) -> Tensor:
+        """(batch, variates, steps), from the variates' ``surprises`` in their own units."""
+        if past is not None:
+            observed, filters = (~past.scores.isnan()).float(), self.covariate_filters[past.numbers]
+            others = self.surprises(past.scores.nan_to_num(), observed, filters)
+            variates = self.n_covariates + torch.arange(surprises.shape[1], device=located.device)
+            surprises = torch.cat([others.to(surprises), surprises], 1)
+            # From each leader's number to its row here.
+            numbers = 1 + torch.cat([past.numbers, variates])
+            rows = numbers.new_zeros(1 + self.n_covariates + len(variates))
+            located = rows.scatter(0, numbers, torch.ones_like(numbers).cumsum(0))[located]
         gains = columns["leader_gains"].to(surprises)
         theirs = Links(located, gains).pick(F.pad(surprises, (0, 0, 1, 0)))
         ahead = torch.arange(1, self.max_lag + 1, device=surprises.device)
         ages = (columns["lags"].unsqueeze(-1) - ahead).expand_as(theirs)
         shocks = (theirs.gather(-1, ages.clamp(min=0)) * (ages >= 0) * gains.unsqueeze(-1)).sum(-2)
-        delays = ahead.unsqueeze(-1) - ahead
-        responses = columns["responses"][..., delays.clamp(min=0)] * (delays >= 0)
-        moves = (responses * shocks.unsqueeze(-2)).sum(-1)
+        delays = (ahead.unsqueeze(-1) - ahead).flatten()
+        responses = take_steps(columns["responses"], delays.clamp(min=0)) * (delays >= 0)
+        moves = (responses.unflatten(-1, (self.max_lag, -1)) * shocks.unsqueeze(-2)).sum(-1)
         persistence = columns["filters"].sum(-1, keepdim=True).clamp(0, 1)
         within = self.steps.clamp(max=self.max_lag)
-        return moves[..., within - 1] * persistence ** (self.steps - within)
+        return take_steps(moves, within - 1) * persistence ** (self.steps - within)
 
 
 class NoLeaders(nn.Module):

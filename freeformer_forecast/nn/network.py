@@ -17,12 +17,12 @@ from freeformer_forecast.nn.calendar import Calendar, Cycles
 from freeformer_forecast.nn.calibration import Calibration
 from freeformer_forecast.nn.columns import ColumnTable
 from freeformer_forecast.nn.context import Context
-from freeformer_forecast.nn.covariates import Standardiser
+from freeformer_forecast.nn.covariates import Past, Standardiser
 from freeformer_forecast.nn.decoder import Head, Trunk, interpolation
 from freeformer_forecast.nn.dropout import Dropout
 from freeformer_forecast.nn.exogenous import Exogenous
 from freeformer_forecast.nn.features import Describer
-from freeformer_forecast.nn.forecast import Forecast
+from freeformer_forecast.nn.forecast import Forecast, Spread
 from freeformer_forecast.nn.gates import Gates, NoGates
 from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.leaders import Leaders, NoLeaders
@@ -193,7 +193,7 @@ class FreEformer(nn.Module):
         """The forecast as named parts, with its distribution."""
         inputs, position = self._checked(inputs)
         columns = self.columns(inputs.variates)
-        covariates = self._past_scores(inputs)
+        covariates = self.past_scores(inputs)
 
         # What is known ahead leaves the window, which then loses its level and scale.
         past, future = self.exogenous(inputs, columns).split(self.lookback)
@@ -210,32 +210,40 @@ class FreEformer(nn.Module):
         hidden = self.trunk(found, self.dropout(context + self.mixer(window.values, tokens)))
 
         decoded = self.head.decode(hidden, found, self.shares, self.steps)
-        gated, log_width = self.gates(hidden, moves, waves)
         parts = decoded.parts(window, self.periods) | {
             "leaders": announced,
-            "gates": gated * window.scale,
+            "gates": self.gates(hidden, moves, waves) * window.scale,
         }
-        width = window.scale.abs() * (log_width + future.log_factor).exp()
+
+        def spread() -> Spread:
+            log_width = self.gates.log_width(hidden, moves) + future.log_factor
+            return self.calibration(decoded.find_spread(), window.scale.abs() * log_width.exp())
+
         return Forecast(
             self.exogenous.restored(future, parts),
-            self.calibration(decoded.spread, width),
+            spread,
             self.tuning.levels,
             *limits(self.config.bounds, inputs, columns),
             columns["dispersion"],
             self.config.point == "mean",
         )
 
-    def _past_scores(self, inputs: Inputs) -> Tensor | None:
-        """(batch, columns, recent steps). A covariate that leads nothing would only add noise."""
-        if inputs.past_covariates is None or not isinstance(self.leaders, Leaders):
+    def past_scores(self, inputs: Inputs) -> Past | None:
+        """A covariate that leads nothing scores 0, since it would only add noise."""
+        values, given = inputs.past_covariates, inputs.past_columns
+        if values is None or not isinstance(self.leaders, Leaders):
             return None
-        scores = self.past(inputs.past_covariates[:, -self.tuning.spans[-1] :]).mT
-        return scores * self.leaders.is_leading
+        numbers = (
+            torch.arange(values.shape[-1], device=values.device) if given is None else given[0]
+        )
+        scores = self.past(values[:, -self.tuning.spans[-1] :], numbers).mT
+        return Past(scores * self.leaders.is_leading[numbers], numbers)
 
     def _checked(self, inputs: Inputs) -> tuple[Inputs, Tensor]:
         """With a float target, and a position for each step."""
         n_variates = self.n_variates if inputs.variates is None else inputs.variates.shape[-1]
         n_past, n_future, n_static = self.n_covariates
+        n_past = n_past if inputs.past_columns is None else inputs.past_columns.shape[-1]
         shapes = [
             ([self.lookback], n_variates),
             ([self.lookback], n_past),

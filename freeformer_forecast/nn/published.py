@@ -38,4 +38,4 @@ class DenseHead(Linear):
     def decode(self, hidden: Tensor, *_: object) -> Decoded:
         trend = self.dropout(self(hidden)).float()
         sides = trend.new_full((), 0.5).expand(*trend.shape[:2], 2, trend.shape[2])
-        return Decoded(trend, sides[:, :, :0], 0 * trend, Spread(sides, self.shape))
+        return Decoded(trend, [], 0 * trend, lambda: Spread(sides, self.shape))

@@ -1,6 +1,7 @@
 """Forecast any number of steps, by feeding the point forecast back."""
 
-from functools import singledispatch
+from dataclasses import replace
+from functools import partial, singledispatch
 
 import torch
 from torch import Tensor
@@ -49,8 +50,11 @@ def roll(network: FreEformer, inputs: Inputs, n: int, roll_size: int | None = No
         name: joined([chunk.parts[name].expand_as(first.parts["level"]) for chunk in chunks])
         for name in first.parts
     }
-    sides = joined([chunk.spread.sides for chunk in chunks])
-    return first._replace(parts=parts, spread=Spread(sides, first.spread.shape))
+
+    def spread() -> Spread:
+        return Spread(joined([chunk.spread.sides for chunk in chunks]), first.spread.shape)
+
+    return replace(first, parts=parts, find_spread=spread)
 
 
 def _rows(values: Tensor | None, rows: slice) -> Tensor | None:
@@ -73,8 +77,13 @@ def _damped(
     parts = chunk.parts | {"level": chunk.parts["level"].clamp(low - reach, high + reach)}
 
     # Forecasts are smoother than data, so this pass's own spread would be too narrow.
+    return replace(first, parts=parts, find_spread=partial(_grown, network, first, steps))
+
+
+def _grown(network: FreEformer, first: Forecast, steps: Tensor) -> Spread:
+    """The first pass's spread, carried on to later ``steps``."""
+    horizon, (sides, shape) = network.horizon, first.spread
     period = network.periods[0] if network.periods[0] <= horizon else 1
     alike = (steps - 1).where(steps <= horizon, horizon - period + (steps - 1 - horizon) % period)
     growth = network.calibration.growth_at(steps / (alike + 1))
-    sides = first.spread.sides[..., alike] * growth.to(past.dtype)
-    return first._replace(parts=parts, spread=Spread(sides, first.spread.shape))
+    return Spread(sides[..., alike] * growth.to(sides), shape)

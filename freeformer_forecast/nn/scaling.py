@@ -36,18 +36,16 @@ class Window(NamedTuple):
         return self._replace(center=center, scale=self.scale.where(self.scale != 0, deviation))
 
 
-def _extremes(values: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """About the ``rank`` lowest and highest values, from the extremes of interleaved groups."""
-    padding = -values.shape[-1] % _GROUPS
-    groups = F.pad(values, (padding, 0), value=torch.nan).unflatten(-1, (-1, _GROUPS))
-    limit = torch.finfo(values.dtype).max
-    lows = groups.nan_to_num(limit).amin(-2).topk(rank, largest=False).values
-    return lows, groups.nan_to_num(-limit).amax(-2).topk(rank).values
+def highest(values: Tensor, rank: int) -> Tensor:
+    """About the ``rank`` highest values, from the peaks of interleaved groups, which is quicker."""
+    least = torch.finfo(values.dtype).min
+    groups = F.pad(values.nan_to_num(least), (-values.shape[-1] % _GROUPS, 0), value=least)
+    return groups.unflatten(-1, (-1, _GROUPS)).amax(-2).topk(rank).values
 
 
 def without_spikes(values: Tensor, periods: tuple[int, ...], tuning: Tuning) -> Tensor:
     """NaN for values far outside the others along the last axis, unless a period repeats them."""
-    lows, highs = _extremes(values, tuning.spike_rank)
+    lows, highs = -highest(-values, tuning.spike_rank), highest(values, tuning.spike_rank)
     low, high, (passed, newest) = lows[..., -1:], highs[..., -1:], tuning.spike_fences
     # It is NaN for a bulk of one value, as a slow mover's zeros are.
     width = (high - low).where(high > low, torch.nan)

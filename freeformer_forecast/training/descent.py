@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
@@ -137,7 +136,8 @@ def descend(
         for key in plan.batches(epoch):
             batch = plan.training[key].to(device)
             optimiser.zero_grad()
-            torch.add(*losses(network.decompose(batch.inputs), batch, criterion)).backward()
+            point_loss, spread_loss = losses(network.decompose(batch.inputs), batch, criterion)
+            (point_loss + spread_loss()).backward()
             optimiser.step()
             schedule.step()
             selection.after_step()

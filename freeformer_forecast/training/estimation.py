@@ -11,7 +11,7 @@ from freeformer_forecast.nn.leaders import Leaders
 from freeformer_forecast.training import effects
 from freeformer_forecast.training.cycles import column_quantiles, fit_profiles
 from freeformer_forecast.training.held_out import held_out_loss
-from freeformer_forecast.training.leaders import fit_leaders
+from freeformer_forecast.training.leaders import fit_leaders, leading_covariates
 from freeformer_forecast.training.sizes import fit_sizes, standardise_by, store
 from freeformer_forecast.training.windows import Array, Windows
 
@@ -39,6 +39,8 @@ class Estimator:
             bar = -np.inf if held_out is None else held_out_loss(network, held_out, None)
             is_new = network.columns["usual_level"][:, 0].isnan().numpy()
             bar = np.inf if (is_new & ~np.isnan(training.target).all(0)).any() else bar
+        elif isinstance(network.leaders, Leaders):
+            network.leaders.is_leading.zero_()
         for scaler, values in (
             (network.past, training.past_covariates),
             (network.context.static, training.static_covariates),
@@ -57,7 +59,7 @@ class Estimator:
         self._fit_cycles(training, sizes)
         if held_out is not None and self._drop_cycles(held_out):
             self._fit_cycles(training, sizes)
-        self._fit_leaders(training)
+        self._fit_leaders(training, held_out)
 
         if not is_first:
             loss = 0 if held_out is None else held_out_loss(network, held_out, None)
@@ -126,14 +128,17 @@ class Estimator:
             deviation = (high - low) / 3 * (sizes == 1).all(0)
             store(table["usual_rest"], np.stack([middle, deviation], -1), present)
 
-    def _fit_leaders(self, windows: Windows) -> None:
+    def _fit_leaders(self, windows: Windows, held_out: Windows | None = None) -> None:
         if isinstance(self.network.leaders, Leaders):
             fit_leaders(self.network, windows, self.rest)
+            for part in filter(None, (windows, held_out)):
+                part.past_columns = leading_covariates(self.network)
 
     def _attach(self, *sets: Windows | None) -> None:
-        """Work out the covariates' effect once for each row, and not for each window."""
+        """Have the windows hand out only leading past covariates, and the future ones' effect."""
         found: dict[int, Array] = {}
-        for windows in filter(None, sets if self.network.exogenous.n_covariates else ()):
-            if (rows := id(windows.target)) not in found:
+        for windows in filter(None, sets):
+            windows.past_columns = leading_covariates(self.network)
+            if (rows := id(windows.target)) not in found and self.network.exogenous.n_covariates:
                 found[rows] = effects.row_effects(self.network, windows)
-            windows.effects = found[rows]
+            windows.effects = found.get(rows)

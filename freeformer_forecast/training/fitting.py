@@ -81,7 +81,7 @@ def fit(
             descend(network, refit, criterion, make_optimiser, rate_factor=0.5)
     for part in (plan.training, plan.held_out, windows):
         if part is not None:
-            part.effects = part.profiles = None
+            part.effects = part.profiles = part.past_columns = None
     return summarise(network, selection, held_out, refit_steps, clock, covariate_names)
 
 

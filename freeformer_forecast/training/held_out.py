@@ -20,7 +20,8 @@ INFERENCE_CELLS = 2**19
 def inference_batch_size(windows: Windows) -> int:
     # A few tensors of features are alive for each step that has future covariates.
     is_plain = windows.future_covariates is None or windows.effects is not None
-    cells = (windows.n_variates if is_plain else windows.n_columns + 16) * windows.shape.length
+    n_future = 0 if is_plain else windows.future_covariates.shape[1] + 16
+    cells = (windows.n_variates + windows.n_past_columns + n_future) * windows.shape.length
     return max(1, min(INFERENCE_TOKENS // windows.n_variates, INFERENCE_CELLS // cells))
 
 

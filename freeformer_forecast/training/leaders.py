@@ -148,6 +148,17 @@ def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
     )
 
 
+def leading_covariates(network: FreEformer) -> Array | None:
+    """(1, columns): the past covariates that the network needs. The first keeps it from empty."""
+    if not isinstance(leaders := getattr(network, "leaders", None), Leaders):
+        return None
+    return (
+        np.union1d(0, np.flatnonzero(leaders.is_leading.cpu()))[None]
+        if leaders.n_covariates
+        else None
+    )
+
+
 def neighbourhoods(network: FreEformer) -> Array | None:
     """The variates that a training window of wide data may hold: (variates, size).
 

@@ -41,8 +41,8 @@ def distribution_loss(errors: Tensor, spread: Spread, levels: Tensor) -> Tensor:
 @singledispatch
 def losses(
     forecast: Forecast, batch: Batch, criterion: Criterion | None = None
-) -> tuple[Tensor, Tensor]:
-    """The point forecast's mean loss, which selects the weights, and the distribution's.
+) -> tuple[Tensor, Callable[[], Tensor]]:
+    """The point forecast's mean loss, which selects the weights, and a call for the distribution's.
 
     Errors are measured in each series' own unit, and a missing target adds nothing. By default the
     loss is the paper's: absolute, with step t weighted by t ** -0.5. A ``criterion`` sees values
@@ -64,12 +64,15 @@ def losses(
         pair = scaled.mT, (target / unit).where(observed, scaled.detach()).mT
         point_loss = _weighted(criterion, *pair, weight.mT)
 
-    # An odd stride meets every phase of the usual periods.
-    some = slice(None, None, (len(steps) - 1) // SPREAD_STEPS | 1)
-    sides = (forecast.spread.sides[..., some] / unit.unsqueeze(-1)).float()
-    levels = errors.new_tensor(forecast.levels)
-    by_step = distribution_loss(errors[..., some], Spread(sides, forecast.spread.shape), levels)
-    return point_loss, (by_step * weight[..., some] * steps[some].rsqrt()).mean()
+    def spread_loss() -> Tensor:
+        # An odd stride meets every phase of the usual periods.
+        some = slice(None, None, (len(steps) - 1) // SPREAD_STEPS | 1)
+        sides = (forecast.spread.sides[..., some] / unit.unsqueeze(-1)).float()
+        levels = errors.new_tensor(forecast.levels)
+        by_step = distribution_loss(errors[..., some], Spread(sides, forecast.spread.shape), levels)
+        return (by_step * weight[..., some] * steps[some].rsqrt()).mean()
+
+    return point_loss, spread_loss
 
 
 def _weighted(criterion: Criterion, forecast: Tensor, target: Tensor, weight: Tensor) -> Tensor:

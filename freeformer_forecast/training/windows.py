@@ -129,6 +129,8 @@ class Windows:
         self.position = _join([table.position for table in tables])
         self.effects: Array | None = None
         """(rows, variates): the future covariates' effect, to hand out in their place."""
+        self.past_columns: Array | None = None
+        """(1, columns): the past covariates to hand out, if not all."""
         self.shift_share = 0.0
         """The share of variates that get a level shift, in training."""
         self.profiles: tuple[Array, Array] | None = None
@@ -159,10 +161,11 @@ class Windows:
         return int(self.target.shape[1])
 
     @property
-    def n_columns(self) -> int:
-        """Of targets and covariates together."""
-        arrays = (self.target, self.past_covariates, self.future_covariates)
-        return sum(values.shape[1] for values in arrays if values is not None)
+    def n_past_columns(self) -> int:
+        """In a batch."""
+        if self.past_columns is not None:
+            return int(self.past_columns.shape[1])
+        return 0 if self.past_covariates is None else int(self.past_covariates.shape[1])
 
     @cached_property
     def row_owners(self) -> Array:
@@ -224,9 +227,9 @@ class Windows:
         origins, owners = self.origins[indices], self.owners[indices]
         lookback, shift, horizon = self.shape
 
-        def cut(name: str, first: int, count: int, by_variate: bool = True) -> Any:
+        def cut(name: str, first: int, count: int, columns: Array | None = chosen) -> Any:
             limits = self.limits if name == "target" and first >= 0 else self.ends
-            runs = self._runs(name, origins + first, count, chosen if by_variate else None)
+            runs = self._runs(name, origins + first, count, columns)
             if runs is None:
                 return None
             lowest, highest = (
@@ -239,8 +242,8 @@ class Windows:
                 np.copyto(runs, np.nan, where=outside[:, None])
             return torch.from_numpy(runs).mT
 
-        def around(name: str, by_variate: bool = False) -> Any:
-            runs = cut(name, -lookback, self.shape.length, by_variate)
+        def around(name: str, columns: Array | None = None) -> Any:
+            runs = cut(name, -lookback, self.shape.length, columns)
             if runs is None or not shift:
                 return runs
             return torch.cat([runs[:, :lookback], runs[:, lookback + shift :]], 1)
@@ -255,15 +258,16 @@ class Windows:
         variates = self.variates[None] if chosen is None and self.variates is not None else chosen
         inputs = Inputs(
             past,
-            cut("past_covariates", -lookback, lookback + self.extra_past, False),
+            cut("past_covariates", -lookback, lookback + self.extra_past, self.past_columns),
             around("future_covariates") if self.effects is None else None,
             pick(self.static_covariates),
             None if position is None else position[..., 0],
             self._history(past.numpy(), origins, owners, chosen),
             None if variates is None else torch.from_numpy(variates),
             pick(self._first_negatives()) < torch.from_numpy(origins)[:, None],
-            around("effects", True),
+            around("effects", chosen),
             self._profiles(origins, owners, chosen),
+            None if self.past_columns is None else torch.from_numpy(self.past_columns),
         )
         if not self.labelled:
             return Batch(inputs)

@@ -258,3 +258,29 @@ def test_rolling_further_changes_no_earlier_step_and_keeps_the_quantiles_in_orde
     short, long = (roll(network, inputs, one).quantiles((0.01, 0.3, 0.5, 0.9)) for one in (n, 18))
     torch.testing.assert_close(short, long[:, :, :n])
     assert (long.diff(dim=-1) >= 0).all() and (long >= 0).all()
+
+
+def test_the_leading_past_covariates_alone_give_the_forecast_of_all():
+    network = disturbed(3, n_past_covariates=6, **WEEKLY)
+    network.columns["leaders"][:] = torch.tensor([2, 5, 0, 8])
+    network.leaders.is_leading[[0, 2, 3, 5]] = False
+    network.leaders.covariate_filters.normal_(std=0.3)
+    network.past.mean.normal_()
+    window, past = torch.randn(4, 28, 3), torch.randn(4, 28, 6)
+
+    def given(columns):
+        return network(window, past[..., columns], past_columns=torch.tensor([columns]))
+
+    torch.testing.assert_close(given([4, 0, 1]), network(window, past))
+    assert not torch.allclose(given([0, 1]), network(window, past), atol=1e-3)
+
+
+@pytest.mark.parametrize("n", [5, 12])
+def test_a_median_is_forecast_without_working_out_the_spread(n):
+    network, calls = disturbed(3, **WEEKLY), []
+    network.calibration.register_forward_hook(lambda *_: calls.append(1))
+    forecast = roll(network, Inputs(torch.randn(4, 28, 3)), n)
+    forecast.point()
+    assert not calls
+    forecast.quantiles((0.1, 0.9)), forecast.mean()
+    assert len(calls) == 1
