@@ -1,6 +1,6 @@
 """Speed and peak memory beside peers, as ratios from one run. Run it on an idle machine.
 
-python speed.py fit calls folds shapes growth --data FOLDER
+python speed.py fit calls folds shapes growth covariates --data FOLDER
 """
 
 import resource
@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import forkserver, get_context
+from operator import methodcaller
 
 import accuracy
 import numpy as np
@@ -72,25 +73,31 @@ def fit(args):
 
 
 def calls(args):
-    """One forecast and two backtests on ETTh1."""
-    data = tasks.split(tasks.parse("ETTh1"), args.data)
-    models = {
-        name: protocol.fit(protocol.build(name, data, 96, 96, 0, **options), data)
-        for name, options in (("freeformer", {}), ("tide", {"n_epochs": 1}))
-    }
-    last_points = {"start": data.series.time_index[data.test_start], "forecast_horizon": 96}
-    jobs = {
-        "predict": lambda model: model.predict(96, verbose=False),
-        "backtest": lambda model: model.historical_forecasts(
-            data.series, retrain=False, last_points_only=False, **last_points
-        ),
-        "backtest, last points": lambda model: model.historical_forecasts(
-            data.series, retrain=False, **last_points
-        ),
-    }
-    for job, call in jobs.items():
-        ours, tide = (typical(partial(call, model), 2) for model in models.values())
-        yield {"call": job, "ms": 1e3 * ours, "tide_ms": 1e3 * tide, "ratio": tide / ours}
+    """One forecast and two backtests, on ETTh1 and on generated wide data."""
+    wide = tasks.Split(TimeSeries.from_dataframe(generated(1_000, 321)), None, 500, 750)
+    for data, horizon in ((tasks.split(tasks.parse("ETTh1"), args.data), 96), (wide, 24)):
+        models = [
+            protocol.fit(protocol.build(name, data, 96, horizon, 0, **options), data)
+            for name, options in (("freeformer", {}), ("tide", {"n_epochs": 1}))
+        ]
+        start = data.series.time_index[data.test_start]
+        backtest = partial(
+            methodcaller,
+            "historical_forecasts",
+            data.series,
+            start=start,
+            forecast_horizon=horizon,
+            retrain=False,
+        )
+        jobs = {
+            "predict": methodcaller("predict", horizon, verbose=False),
+            "backtest": backtest(last_points_only=False),
+            "backtest, last points": backtest(),
+        }
+        for job, call in jobs.items():
+            ours, tide = (typical(partial(call, model), 2) for model in models)
+            row = {"ms": 1e3 * ours, "tide_ms": 1e3 * tide, "ratio": tide / ours}
+            yield {"variates": data.series.width, "call": job} | row
 
 
 def folds(args):
@@ -193,6 +200,22 @@ def growth(args):
         )
 
 
+def fit_with_covariates(kind, count):
+    known = np.random.default_rng(1).normal(size=(3_000, count)).astype("float32")
+    y = generated(3_000, 1) + known[:, :1] + np.roll(known[:, 1:2], 3, 0)
+    series, model = TimeSeries.from_dataframe(y), FreEformerModel(None, 24, random_state=0)
+    FreEformerModel(2, n_epochs=1).fit(series[:10], verbose=False)
+    given = {kind: TimeSeries(y.index, known)}
+    return {"fit_s": protocol.timed(lambda: model.fit(series, verbose=False, **given))[1]}
+
+
+def covariates(args):
+    """Ten times the covariates, of which one acts at once and one three steps later."""
+    for kind in ("past_covariates", "future_covariates"):
+        for count in (3, 30, 300, 3_000):
+            yield {kind: count} | in_own_process(fit_with_covariates, kind, count)
+
+
 def gpu(args):
     """Fits and backtests on the GPU, beside TiDE on it and our own on the CPU."""
     if not torch.cuda.is_available():
@@ -248,7 +271,7 @@ def network(args):
 def main():
     parts = {
         part.__name__: part
-        for part in (fit, calls, folds, shapes, retraining, growth, network, gpu)
+        for part in (fit, calls, folds, shapes, retraining, growth, covariates, network, gpu)
     }
     parser = protocol.parser(__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)

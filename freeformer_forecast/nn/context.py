@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from freeformer_forecast.nn.calendar import Calendar
 from freeformer_forecast.nn.columns import Columns
 from freeformer_forecast.nn.covariates import Past, Standardiser
 from freeformer_forecast.nn.gaps import fill_gaps
-from freeformer_forecast.nn.inputs import Inputs
 from freeformer_forecast.nn.products import Linear, silent
 from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
@@ -18,7 +16,6 @@ class Context(nn.Module):
 
     def __init__(
         self,
-        calendar: Calendar,
         n_past: int,
         n_static: int,
         gap_steps: int,
@@ -27,10 +24,9 @@ class Context(nn.Module):
         tuning: Tuning,
     ) -> None:
         super().__init__()
-        self.calendar, self.gap_steps, self.spans = calendar, gap_steps, tuning.spans
-        self.n_past = n_past
+        self.n_past, self.gap_steps, self.spans = n_past, gap_steps, tuning.spans
         self.static = Standardiser(n_static, tuning.covariate_limit)
-        count = calendar.n_waves + 2 * n_past + n_static + gap_steps + n_others
+        count = 2 * n_past + n_static + gap_steps + n_others
         layers = (
             [_embedding(count, width // 2), nn.GELU(), silent(width // 2, width)] if count else []
         )
@@ -39,22 +35,17 @@ class Context(nn.Module):
     def forward(
         self,
         window: Window,
-        inputs: Inputs,
-        past: Past | None,
         columns: Columns,
         signs: list[Tensor],
+        static: Tensor | None,
+        past: Past | None,
     ) -> Tensor | float:
         """(batch, variates, width)."""
         if not self.layers:
             return 0.0
-        assert inputs.position is not None
-        origin = inputs.position[:, window.values.shape[-1] - 1, None]
-        features = [columns["embedding"]]
-        if self.calendar.periods:
-            features.append(self.calendar.waves(origin))
-        features += signs
-        if inputs.static_covariates is not None:
-            features.append(self.static(inputs.static_covariates).nan_to_num())
+        features = [columns["embedding"], *signs]
+        if static is not None:
+            features.append(self.static(static).nan_to_num())
         if past is not None:
             scores = fill_gaps(past.scores, ~past.scores.isnan())
             # Relative to the look-back, since a drifting level would only tell the date.

@@ -143,9 +143,8 @@ class FreEformer(nn.Module):
             has = {"covariates": n_future_covariates > 0, "leaders": is_led}
             self.gates = Gates(table, self.shares, self.calendar.n_waves, tuning, **has)
         table.add("embedding", torch.zeros(tuning.embedding_width * additions), trained=additions)
-        n_others = tuning.embedding_width * additions + self.gates.n_signs
+        n_others = tuning.embedding_width * additions + self.calendar.n_waves + self.gates.n_signs
         self.context = Context(
-            self.calendar,
             n_past_covariates,
             n_static_covariates,
             span * learn_gaps,
@@ -206,7 +205,8 @@ class FreEformer(nn.Module):
         calendar = past.calendar(self.describe.span), future.calendar(self.horizon)
         found = self.describe(window, *map(window.scaled, calendar))
         waves = self.calendar.waves(position[:, self.lookback - 1 :])
-        context = self.context(window, inputs, covariates, columns, signs)
+        signs = [waves[:, :1], *signs] if self.calendar.periods else signs
+        context = self.context(window, columns, signs, inputs.static_covariates, covariates)
         hidden = self.trunk(found, self.dropout(context + self.mixer(window.values, tokens)))
 
         decoded = self.head.decode(hidden, found, self.shares, self.steps)

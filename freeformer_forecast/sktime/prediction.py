@@ -210,16 +210,16 @@ class Prediction(CarefulForecaster):
             return frames.times_of(index_at(panel, [wanted]))
 
         sources, order = panel.features.sources(), self._columns()[1]
-        parts = [report.parts[name].iloc[steps[0] - 1] for name in report.history.columns[order]]
-        parts = [
-            one.rename(columns=sources).T.groupby(level=0, sort=False).sum().T for one in parts
-        ]
-        labels = [self._names().to_flat_index(), parts[0].columns]
+        by_part = report.parts.to_numpy().reshape(n, len(report.history.columns), -1)
+        own = report.parts.columns.get_level_values("part")[: by_part.shape[-1]]
+        codes, names = own.map(lambda name: sources.get(name, name)).factorize()
+        parts = by_part[steps[0] - 1][:, order] @ np.eye(len(names))[codes]
+        labels = [self._names().to_flat_index(), names]
         columns = pd.MultiIndex.from_product(labels, names=report.parts.columns.names)
         history = report.history.to_numpy()[:, order]
         return replace(
             report,
-            parts=pd.DataFrame(np.hstack(parts), times(steps[0]), columns),
+            parts=pd.DataFrame(parts.reshape(len(parts), -1), times(steps[0]), columns),
             history=pd.DataFrame(history, times(np.arange(1 - len(history), 1)), self._names()),
         )
 

@@ -16,6 +16,10 @@ from freeformer_forecast.training.windows import Batch, Windows
 INFERENCE_TOKENS = 2_048
 INFERENCE_CELLS = 2**19
 
+# glibc hands a batch's memory back to the system, and faults it in again for the next, until it has
+# seen a block this large freed (see M_MMAP_THRESHOLD in `man mallopt`). No page of it is touched.
+np.empty(31 * 2**20, np.uint8)
+
 
 def inference_batch_size(windows: Windows) -> int:
     # A few tensors of features are alive for each step that has future covariates.

@@ -278,7 +278,7 @@ class Windows:
             future = future.masked_fill(unseen.unsqueeze(1), torch.nan)
         unit = pick(self.units).unsqueeze(1)
         if self.shift_share:
-            add_shifts(past, future, unit, self.shift_share, origins)
+            add_shifts(past.numpy(), future.numpy(), unit.numpy(), self.shift_share, origins)
         return Batch(inputs, future, cut("weight", shift, horizon), unit)
 
     def _profiles(self, origins: Array, owners: Array, variates: Array | None) -> Tensor | None:
