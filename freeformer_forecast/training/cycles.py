@@ -115,7 +115,7 @@ def fit_profiles(
     profiles = np.zeros((1 + FOLDS, sum(calendar.sizes), values.shape[1]))
     total, position, first = np.zeros(values.shape), windows.position, 0
     known = [] if position is None else position[~np.isnan(values).all(1) & ~np.isnan(position)]
-    if not (len(known) and calendar.periods):
+    if not (len(known) and calendar.periods[:n_cycles]):
         return Profiles(profiles[0], total, profiles[1:], np.zeros(len(values), int), [])
     span = np.ptp(known) + 1
     times = np.nan_to_num((position - np.min(known)) / span).clip(0, 1 - 1e-9)

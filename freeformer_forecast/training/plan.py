@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,12 @@ def _find_cycles(
     return Cycles(clock.unit, clock.step, tuple(found)) if found else None
 
 
+@lru_cache(1)
+def _order(seed: int, number: int, count: int) -> Array:
+    """Of one pass over the windows. On large data, every epoch takes a part of the first."""
+    return np.random.default_rng([seed, number]).permutation(count)
+
+
 @dataclass(frozen=True)
 class Plan:
     """One stage of gradient descent."""
@@ -114,7 +121,7 @@ class Plan:
         count, needed = len(self.training), self.steps_per_epoch * self.batch_size
         first, skip = divmod(epoch * needed, count)
         passes = range(first, first + (skip + needed - 1) // count + 1)
-        orders = [np.random.default_rng([self.seed, one]).permutation(count) for one in passes]
+        orders = [_order(self.seed, one, count) for one in passes]
         rng = np.random.default_rng([self.seed, epoch, 1])
         for batch in np.concatenate(orders)[skip : skip + needed].reshape(-1, self.batch_size):
             yield batch if self.groups is None else (batch, rng.choice(self.groups, len(batch)))
