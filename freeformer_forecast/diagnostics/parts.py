@@ -125,10 +125,8 @@ def _past_parts(network: FreEformer, inputs: Inputs, n: int) -> Covariates:
     leaders, columns = network.leaders, network.columns(inputs.variates)
     assert isinstance(leaders, Leaders) and inputs.past_covariates is not None
     passes = inputs.past_covariates[0].unfold(0, network.lookback, network.horizon).mT
-    past, located = (
-        network.past_scores(inputs._replace(past_covariates=passes)),
-        leaders.locate(columns),
-    )
+    past = network.past_scores(inputs._replace(past_covariates=passes))
+    located = leaders.locate(columns)
     calm = passes.new_zeros(len(passes), located.shape[1], leaders.max_lag, dtype=torch.float64)
     parts = {}
     for number in located[(located > 0) & (located <= leaders.n_covariates)].unique().tolist():

@@ -18,6 +18,9 @@ from freeformer_forecast.nn.products import Linear
 from freeformer_forecast.nn.scaling import Window
 from freeformer_forecast.tuning import Tuning
 
+# A knot's weights for the two sides, each period's scatter and season, and the calendar's phase.
+_SPREAD_RUNS = [2, 2, 2, 1]
+
 
 def interpolation(steps: Tensor, knots: tuple[int, ...]) -> Tensor:
     """(knots, steps): each knot's share of each step. Knots that no step needs are left out."""
@@ -77,8 +80,8 @@ class Head(Linear):
     scores: Tensor
 
     def __init__(self, example: Description, n_knots: int, tuning: Tuning) -> None:
-        # Levels, slopes, each period's profiles, the calendar's moves, and the spread.
-        self.runs = [example.levels.shape[-1], example.slopes.shape[-1], *[N_PROFILES] * 2, 3, 7]
+        self.runs = [example.levels.shape[-1], example.slopes.shape[-1], N_PROFILES, N_PROFILES]
+        self.runs += [example.calendar.shape[-2], sum(_SPREAD_RUNS)]
         self.n_shape, self.damping = len(tuning.levels) + 1, tuning.recent_steps
         super().__init__(tuning.width, self.n_shape + n_knots * sum(self.runs))
         scores = torch.special.ndtri(torch.tensor(tuning.levels, dtype=torch.float32))
@@ -110,13 +113,12 @@ class Head(Linear):
         calendar = (by_step(dated) * found.calendar).sum(-2) / 4
 
         def spread() -> Spread:
-            sides, by_scatter, by_season, by_phase = widths.split([2, 2, 2, 1], -1)
+            sides, by_scatter, by_season, by_phase = widths.split(_SPREAD_RUNS, -1)
             signs = [*found.scatter, *(season.detach().tanh() for season in seasons)]
             signs.append((found.calendar[..., 0, :] * found.per_size / 2).tanh())
-            gains = [run[..., : len(seasons)] for run in (by_scatter, by_season)]
-            change = (by_step(torch.cat([*gains, by_phase], -1)) * torch.stack(signs, -2)).sum(
-                -2, True
-            )
+            by_period = (run[..., : len(seasons)] for run in (by_scatter, by_season))
+            gains = by_step(torch.cat([*by_period, by_phase], -1))
+            change = (gains * torch.stack(signs, -2)).sum(-2, keepdim=True)
             # Softplus is exponential for small spreads, and cannot overflow for large ones.
             return Spread(F.softplus(by_step(sides) + change), self._shape(shape))
 

@@ -198,10 +198,8 @@ class Describer(nn.Module):
         ]
         described = torch.cat(features, -1) * held.sum(0).sign()
         profiles = torch.cat([profiles, (scatter - typical).unsqueeze(-2)], -2)
-        ratios, phases = (
-            self._log(scatter + typical / 4) - self._log(typical),
-            (self.steps - 1) % period,
-        )
+        ratios = self._log(scatter + typical / 4) - self._log(typical)
+        phases = (self.steps - 1) % period
         return (
             _Summary(described, torch.cat(levels, -1), drift / period),
             take_steps(profiles, phases),

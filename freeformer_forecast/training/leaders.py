@@ -149,14 +149,12 @@ def fit_leaders(network: FreEformer, windows: Windows, rest: Array) -> None:
 
 
 def leading_covariates(network: FreEformer) -> Array | None:
-    """(1, columns): the past covariates that the network needs. The first keeps it from empty."""
-    if not isinstance(leaders := getattr(network, "leaders", None), Leaders):
+    """(1, columns): the past covariates that lead, and the first, so that there is always one."""
+    # A network from before format 8 has no leaders, and needs every covariate.
+    leaders = getattr(network, "leaders", None)
+    if not isinstance(leaders, Leaders) or not leaders.n_covariates:
         return None
-    return (
-        np.union1d(0, np.flatnonzero(leaders.is_leading.cpu()))[None]
-        if leaders.n_covariates
-        else None
-    )
+    return np.union1d(0, np.flatnonzero(leaders.is_leading.cpu().numpy()))[None]
 
 
 def neighbourhoods(network: FreEformer) -> Array | None:
