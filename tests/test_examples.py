@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 from processes import run_python
+from safetensors.torch import load_file
+
+from freeformer_forecast.nn.network import starting_weights
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -116,3 +119,12 @@ def test_the_onnx_model_forecasts_in_a_process_without_torch(run_example):
     ).stdout
     first, second = (re.findall(r"\d[\d.e+-]*", text)[:4] for text in (expected, output.decode()))
     assert list(map(float, second)) == pytest.approx(list(map(float, first)), rel=1e-3, abs=0.011)
+
+
+def test_pretraining_makes_weights_of_the_shipped_shapes(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES / "pretraining")
+    monkeypatch.setattr(sys, "argv", ["pretrain", "made", "--draws", "6", "--steps", "3"])
+    runpy.run_path(str(EXAMPLES / "pretraining" / "pretrain.py"), run_name="__main__")
+    made, shipped = load_file("made"), starting_weights()
+    assert {name: w.shape for name, w in made.items()} == {n: w.shape for n, w in shipped.items()}
+    assert all(weight.isfinite().all() for weight in made.values())
