@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import forkserver, get_context
-from operator import methodcaller
 
 import accuracy
 import numpy as np
@@ -72,6 +71,17 @@ def fit(args):
         yield {"model": name} | in_own_process(fit_etth1, name, args.data, args.seeds)
 
 
+def forecasting_calls(model, data, horizon):
+    start = data.series.time_index[data.test_start]
+    options = {"start": start, "forecast_horizon": horizon, "retrain": False}
+    backtest = partial(model.historical_forecasts, data.series, **options)
+    return {
+        "predict": partial(model.predict, horizon, verbose=False),
+        "backtest": partial(backtest, last_points_only=False),
+        "backtest, last points": backtest,
+    }
+
+
 def calls(args):
     """One forecast and two backtests, on ETTh1 and on generated wide data."""
     wide = tasks.Split(TimeSeries.from_dataframe(generated(1_000, 321)), None, 500, 750)
@@ -80,22 +90,9 @@ def calls(args):
             protocol.fit(protocol.build(name, data, 96, horizon, 0, **options), data)
             for name, options in (("freeformer", {}), ("tide", {"n_epochs": 1}))
         ]
-        start = data.series.time_index[data.test_start]
-        backtest = partial(
-            methodcaller,
-            "historical_forecasts",
-            data.series,
-            start=start,
-            forecast_horizon=horizon,
-            retrain=False,
-        )
-        jobs = {
-            "predict": methodcaller("predict", horizon, verbose=False),
-            "backtest": backtest(last_points_only=False),
-            "backtest, last points": backtest(),
-        }
-        for job, call in jobs.items():
-            ours, tide = (typical(partial(call, model), 2) for model in models)
+        by_model = [forecasting_calls(model, data, horizon) for model in models]
+        for job in by_model[0]:
+            ours, tide = (typical(jobs[job], 2) for jobs in by_model)
             row = {"ms": 1e3 * ours, "tide_ms": 1e3 * tide, "ratio": tide / ours}
             yield {"variates": data.series.width, "call": job} | row
 

@@ -40,6 +40,7 @@ class Estimator:
             is_new = network.columns["usual_level"][:, 0].isnan().numpy()
             bar = np.inf if (is_new & ~np.isnan(training.target).all(0)).any() else bar
         elif isinstance(network.leaders, Leaders):
+            # An unfitted network reads every past covariate, and none is known to lead yet.
             network.leaders.is_leading.zero_()
         for scaler, values in (
             (network.past, training.past_covariates),
@@ -131,14 +132,18 @@ class Estimator:
     def _fit_leaders(self, windows: Windows, held_out: Windows | None = None) -> None:
         if isinstance(self.network.leaders, Leaders):
             fit_leaders(self.network, windows, self.rest)
-            for part in filter(None, (windows, held_out)):
-                part.past_columns = leading_covariates(self.network)
+            self._narrow(windows, held_out)
 
-    def _attach(self, *sets: Windows | None) -> None:
-        """Have the windows hand out only leading past covariates, and the future ones' effect."""
-        found: dict[int, Array] = {}
+    def _narrow(self, *sets: Windows | None) -> None:
+        """Have the windows hand out only the past covariates that lead."""
         for windows in filter(None, sets):
             windows.past_columns = leading_covariates(self.network)
-            if (rows := id(windows.target)) not in found and self.network.exogenous.n_covariates:
+
+    def _attach(self, *sets: Windows | None) -> None:
+        """Work out the future covariates' effect once for each row, and not for each window."""
+        self._narrow(*sets)
+        found: dict[int, Array] = {}
+        for windows in filter(None, sets if self.network.exogenous.n_covariates else ()):
+            if (rows := id(windows.target)) not in found:
                 found[rows] = effects.row_effects(self.network, windows)
-            windows.effects = found.get(rows)
+            windows.effects = found[rows]
